@@ -1,0 +1,1 @@
+"""Trace, check, time and draw Triton kernels, with or without a GPU."""
