@@ -1,0 +1,1 @@
+"""Pure functions from traces, reports and timings to plotly figures and HTML."""

@@ -1,0 +1,123 @@
+// Draws a list of parts: HTML strings, and plotly figures, which are updated in place.
+const shared = (globalThis.kernelLab ??= Promise.withResolvers());
+
+const CONFIG = {
+  displaylogo: false,
+  typesetMath: false,
+  showTips: false,
+  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+};
+
+function element(parent, className) {
+  const child = parent.appendChild(document.createElement("div"));
+  child.className = className;
+  return child;
+}
+
+function render({ model, el }) {
+  el.classList.add("kl-view");
+  const status = element(el, "kl-status");
+  const page = element(el, "kl-parts");
+  status.setAttribute("role", "status");
+  let drawing = false;
+  let stale = false;
+
+  function remove(slot) {
+    if (slot.data) globalThis.Plotly.purge(slot);
+    slot.remove();
+  }
+
+  function slotFor(index, className) {
+    const old = page.children[index];
+    if (old?.classList.contains(className)) return old;
+    const slot = element(page, className);
+    if (old) {
+      old.before(slot);
+      remove(old);
+    }
+    return slot;
+  }
+
+  function drawHtml(slot, text) {
+    if (slot.drawn === text) return;
+    slot.innerHTML = slot.drawn = text;
+    for (const line of slot.querySelectorAll(".kl-source .kl-focus")) {
+      const listing = line.closest(".kl-source");
+      listing.scrollTop = line.offsetTop - listing.clientHeight / 2;
+    }
+  }
+
+  async function drawFigure(slot, figure, index) {
+    const color = getComputedStyle(el).color;
+    const width = page.clientWidth;
+    const key = JSON.stringify([figure, color, width]);
+    if (!width || slot.drawn === key) return;
+    const { data, layout = {} } = figure;
+    slot.style.minHeight = `${layout.height ?? 0}px`;
+    const Plotly = await shared.promise;
+    const isNew = !slot.data;
+    const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#888", activecolor: color };
+    const themed = { ...layout, width, modebar, font: { ...layout.font, color } };
+    await Plotly.react(slot, data, themed, CONFIG);
+    slot.drawn = key;
+    slot.setAttribute("role", "figure");
+    slot.setAttribute("aria-label", slot.querySelector(".gtitle")?.textContent ?? "figure");
+    if (isNew) {
+      slot.on("plotly_click", ({ points: [{ curveNumber, x, y, customdata }] }) =>
+        model.send({ part: index, curve: curveNumber, x, y, customdata }),
+      );
+    }
+  }
+
+  // Changes that arrive during a draw collapse into one more draw, of the newest.
+  async function draw() {
+    stale = true;
+    if (drawing) return;
+    drawing = true;
+    try {
+      while (stale) {
+        stale = false;
+        const parts = JSON.parse(model.get("content"));
+        [...page.children].slice(parts.length).forEach(remove);
+        for (const [index, part] of parts.entries()) {
+          if (typeof part === "string") drawHtml(slotFor(index, "kl-html"), part);
+          else await drawFigure(slotFor(index, "kl-figure"), part, index);
+        }
+      }
+      el.dataset.draws = Number(el.dataset.draws ?? 0) + 1;
+    } catch (error) {
+      status.textContent = `This view could not be drawn: ${error.message}`;
+    } finally {
+      drawing = false;
+    }
+  }
+
+  function showBusy() {
+    status.textContent = model.get("busy");
+    el.setAttribute("aria-busy", Boolean(model.get("busy")));
+  }
+
+  let width = 0;
+  const resized = new ResizeObserver(() => {
+    if (page.clientWidth && page.clientWidth !== width) {
+      width = page.clientWidth;
+      requestAnimationFrame(draw);
+    }
+  });
+  // JupyterLab names the theme on <body> before the theme's style sheet has arrived.
+  const rethemed = new MutationObserver(() => [0, 500, 2000].map((ms) => setTimeout(draw, ms)));
+  resized.observe(page);
+  rethemed.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
+  model.on("change:content", draw);
+  model.on("change:busy", showBusy);
+  showBusy();
+  draw();
+
+  return () => {
+    resized.disconnect();
+    rethemed.disconnect();
+    [...page.children].forEach(remove);
+  };
+}
+
+export default { render };

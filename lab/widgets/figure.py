@@ -1,0 +1,126 @@
+"""The one widget that draws: plotly figures and HTML, with plotly.js loaded once per page."""
+
+import html
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, ClassVar
+
+import anywidget
+import ipywidgets
+import traitlets
+from plotly.io.json import to_json_plotly
+
+from lab.views.theme import Part
+
+# With this variable set, a displayed widget adds its figures to the cell's output under
+# STILLS_TYPE, from which `make notebooks` makes the images that a code host shows.
+STILLS_VARIABLE = "KERNEL_LAB_STILLS"
+STILLS_TYPE = "application/vnd.kernel-lab.figures+json"
+
+_HERE = Path(__file__).parent
+
+
+class _Library(anywidget.AnyWidget):
+    """Carries plotly.js and the style sheet to the page. It is never displayed.
+
+    The script is sent unasked, because a kernel busy with Run All could not answer a request. The
+    page then says that it has it, and it leaves the widget's state, so no saved notebook holds it.
+    A reloaded page asks again.
+    """
+
+    _esm = (_HERE / "library.js").read_text()
+    _css = (_HERE / "style.css").read_text()
+    script = traitlets.Bytes().tag(sync=True)
+    _current: ClassVar["_Library | None"] = None
+
+    @classmethod
+    def send_once(cls) -> None:
+        if cls._current is None or cls._current.comm is None:
+            cls._current = cls(script=_plotly_script())
+            cls._current.on_msg(cls._answer)
+
+    def _answer(self, content: dict[str, Any], buffers: object) -> None:
+        self.script = _plotly_script() if content["wanted"] else b""
+
+
+def _plotly_script() -> bytes:
+    return (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+
+
+class FigureView(anywidget.AnyWidget):
+    """Shows parts one below another: plotly figures (dicts or `go.Figure`) and HTML strings.
+
+    HTML is shown as it is, so text must have been through `theme.escape`.
+    """
+
+    _esm = (_HERE / "figure.js").read_text()
+    content = traitlets.Unicode("[]").tag(sync=True)
+    busy = traitlets.Unicode().tag(sync=True)  # while not empty, shown over the dimmed parts
+
+    def __init__(self, *parts: Part, text: str | None = None) -> None:
+        """`text` stands for the view where widgets cannot be shown; by default, its titles."""
+        _Library.send_once()
+        super().__init__(content=encode(parts))
+        self.layout.min_width = "0"
+        self._text = text
+
+    def show(self, *parts: Part) -> None:
+        self.content = encode(parts)
+
+    @property
+    def parts(self) -> list[Part]:
+        return json.loads(self.content)
+
+    def on_click(self, callback: Callable[[dict[str, Any]], None]) -> None:
+        """Call back with a clicked point: its `part`, `curve`, `x`, `y` and `customdata`."""
+        self.on_msg(lambda _view, point, _buffers: callback(point))
+
+    def __repr__(self) -> str:
+        titles = [_title(part) for part in self.parts if isinstance(part, dict)]
+        return self._text or f"<{'; '.join(titles) or 'view'}>"
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
+        return {**data, "text/plain": repr(self), **_stills(self)}, metadata
+
+
+class Panel(ipywidgets.VBox):
+    """A column of controls and views, whose text form is the same on every run and machine."""
+
+    def __init__(self, children: Iterable[ipywidgets.Widget], text: str) -> None:
+        _Library.send_once()
+        super().__init__(tuple(children))
+        self.add_class("kl-panel")
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+        return {**super()._repr_mimebundle_(**kwargs), "text/plain": repr(self), **_stills(self)}
+
+
+def encode(parts: Iterable[Part]) -> str:
+    """Parts in the form of `FigureView.content`."""
+    return to_json_plotly(list(parts))
+
+
+def _title(figure: dict[str, Any]) -> str:
+    text = figure.get("layout", {}).get("title", {}).get("text", "")
+    return html.unescape(" ".join(re.findall("<b>(.*?)</b>", text)) or text)
+
+
+def _stills(widget: ipywidgets.Widget) -> dict[str, Any]:
+    return {STILLS_TYPE: _visible_parts(widget)} if os.environ.get(STILLS_VARIABLE) else {}
+
+
+def _visible_parts(widget: ipywidgets.Widget) -> list[Part]:
+    if widget.layout.display == "none":
+        return []
+    if isinstance(widget, FigureView):
+        return widget.parts
+    return [part for child in getattr(widget, "children", ()) for part in _visible_parts(child)]
