@@ -1,0 +1,147 @@
+"""Read TTGIR and PTX: the source line of each instruction, and the accesses to global memory."""
+
+import functools
+import linecache
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from lab.compiler.adapter import LIBRARY
+from lab.compiler.layouts import parse_layout, scalar_layout
+from lab.compiler.report import MemorySite, Place, SourceLine
+
+Kind = Literal["load", "store", "atomic"]
+TTGIR_KINDS: dict[str, Kind] = {
+    "tt.load": "load",
+    "ttg.async_copy_global_to_local": "load",  # a load in a pipelined loop
+    "tt.store": "store",
+    "tt.atomic_rmw": "atomic",
+    "tt.atomic_cas": "atomic",
+}
+PTX_KINDS: dict[str, Kind] = {
+    "ld": "load",
+    "cp": "load",
+    "st": "store",
+    "atom": "atomic",
+    "red": "atomic",
+}
+POINTERS = re.compile(r"tensor<((?:\d+x)+)!tt\.ptr<[^>]*>, (#[\w.]+(?:<\{.*?\}>)?)>")
+
+
+class Instruction(NamedTuple):
+    text: str
+    places: tuple[Place, ...]  # where it is written, then each call that led there
+
+
+def source_lines(ttgir: str, ptx: str) -> tuple[SourceLine, ...]:
+    """Each line that produced code, kernel first. Triton's own functions count for their caller."""
+    produced: dict[tuple[str, int], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for column, instructions in enumerate((ttgir_instructions(ttgir), ptx_instructions(ptx))):
+        for text, places in instructions:
+            own = next((place for place in places if not place.file.startswith(LIBRARY)), None)
+            if own is not None and own.line:
+                produced[own.file, own.line][column].append(text)
+    files = list(dict.fromkeys(file for file, _ in produced))
+    return tuple(
+        SourceLine(file, line, linecache.getline(file, line).rstrip(), tuple(ops), tuple(code))
+        for (file, line), (ops, code) in sorted(
+            produced.items(), key=lambda item: (files.index(item[0][0]), item[0][1])
+        )
+    )
+
+
+def memory_sites(ttgir: str, ptx: str, warps: int) -> tuple[MemorySite, ...]:
+    """The TTGIR says which thread holds what; only the PTX says how much one instruction moves."""
+    aliases = dict(re.findall(r"^(#\w+) = (#\w+\..*)$", ttgir, re.MULTILINE))
+
+    def expand(attribute: str) -> str:
+        return re.sub(
+            r"#\w+\b(?!\.)", lambda name: expand(aliases.get(name[0], "unknown")), attribute
+        )
+
+    emitted = list(_global_accesses(ptx))
+    sites = []
+    for text, places in ttgir_instructions(ttgir):
+        kind = TTGIR_KINDS.get(re.sub(r"^%[^=]* = ", "", text).partition(" ")[0])
+        same_kind = [(at, *rest) for each, at, *rest in emitted if each == kind]
+        # A helper that is called twice is told apart by its callers, where the PTX names them.
+        found = [rest for at, *rest in same_kind if at == places]
+        found = found or [rest for at, *rest in same_kind if at[:1] == places[:1]]
+        if kind is None or not found:
+            continue
+        if block := POINTERS.search(text):
+            shape = tuple(int(size) for size in block[1].split("x")[:-1])
+            layout = parse_layout(expand(block[2]), shape)
+        else:
+            shape, layout = (), scalar_layout(warps)
+        sites.append(MemorySite(kind, places, shape, layout, *found[0]))
+    return tuple(dict.fromkeys(sites))
+
+
+def ttgir_instructions(ttgir: str) -> Iterator[Instruction]:
+    aliases = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", ttgir, re.MULTILINE))
+
+    @functools.cache
+    def resolve(location: str) -> tuple[Place, ...]:
+        location = aliases.get(location, location)
+        if place := re.match(r'"([^"]*)":(\d+):(\d+)', location):
+            return (Place(_unescape(place[1], 16), int(place[2]), int(place[3])),)
+        parts = re.findall(r"#loc\d*", location)
+        parts = parts if location.startswith("callsite") else parts[:1]
+        return tuple(place for part in parts for place in resolve(part))
+
+    opened = []  # an op with a body has its location after the closing brace
+    for line in map(str.strip, ttgir.splitlines()):
+        text, _, location = line.rpartition(" loc(")
+        if line.endswith("{"):
+            if not line.startswith("}"):
+                opened.append(re.sub(r" loc\([^ ]*\)\)?(?=[,)])", "", line[:-1]).rstrip(" ("))
+        elif line.startswith("}") and opened:
+            yield Instruction(opened.pop(), resolve(location[:-1]))
+        elif text and not line.startswith(("#", "^")):
+            yield Instruction(text, resolve(location[:-1]))
+
+
+def ptx_instructions(ptx: str) -> Iterator[Instruction]:
+    files = {n: _unescape(name, 8) for n, name in re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx)}
+    callers: dict[Place, tuple[Place, ...]] = {}
+    places: tuple[Place, ...] = ()
+    inline = False
+    for line in map(str.strip, ptx.partition(".section")[0].splitlines()):
+        if line.endswith("inline asm"):
+            inline = "begin" in line
+        elif line.startswith(".loc\t"):
+            # Inside inline assembly LLVM counts the assembly's own lines on top of the source's.
+            if not inline:
+                here, *caller = (
+                    Place(files.get(file, ""), int(row), int(column))
+                    for file, row, column in re.findall(r"(\d+) (\d+) (\d+)", line.split("//")[0])
+                )
+                places = (here, *(callers.get(caller[0], tuple(caller)) if caller else ()))
+                callers[here] = places
+        elif ";" in line and not line.startswith((".", "//")):
+            yield Instruction(" ".join(line.partition("//")[0].split()), places)
+
+
+def _global_accesses(ptx: str) -> Iterator[tuple[Kind, tuple[Place, ...], str, int]]:
+    """Each access's kind, places, opcode, and the bytes that it moves per thread."""
+    seen = set()
+    for text, places in ptx_instructions(ptx):
+        opcode = re.sub(r"^@\S+ ", "", text).partition(" ")[0]
+        family, *parts = opcode.split(".")
+        if family not in PTX_KINDS or "global" not in parts or (opcode, places) in seen:
+            continue
+        seen.add((opcode, places))
+        if size := re.search(r"\], (0x\w+|\d+)\b", text) if family == "cp" else None:
+            yield "load", places, opcode, int(size[1], 0)
+        elif kind := re.search(r"(?:\.v(\d))?\.[a-z]+(\d+)(?:x(\d))?$", opcode):
+            vector, bits, packed = map(int, kind.groups("1"))
+            yield PTX_KINDS[family], places, opcode, vector * packed * bits // 8
+
+
+def _unescape(name: str, base: int) -> str:
+    """A file name's other bytes are written in hexadecimal in MLIR, and in octal in PTX."""
+    escape = rb"\\([0-9A-F]{2})" if base == 16 else rb"\\([0-7]{3})"
+    raw = re.sub(escape, lambda digits: bytes([int(digits[1], base)]), name.encode())
+    return raw.decode(errors="replace")

@@ -1,0 +1,140 @@
+"""Compile launches for a card and say what each would cost there."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lab.compiler import adapter
+from lab.compiler.cards import (
+    DEFAULT_CARD,
+    MAX_GRID,
+    MAX_WARPS_PER_PROGRAM,
+    REGISTERS_PER_SM,
+    WARP_SIZE,
+    Card,
+    find_card,
+    installed_card,
+)
+from lab.compiler.dry_run import dry_run, tensors_in
+from lab.compiler.forked import ChildFailed, run_forked
+from lab.compiler.listing import memory_sites, source_lines
+from lab.compiler.occupancy import occupancy
+from lab.compiler.report import Problem, Report
+
+COMPILE_SECONDS = 120
+MAX_LAUNCHES = 10_000
+
+
+def compile_report(
+    fn: Callable[..., Any], /, *args: Any, card: str | None = None, **kwargs: Any
+) -> list[Report]:
+    """Compile each kernel that `fn(*args, **kwargs)` launches, run none, and report on each launch.
+
+    Tensors may be on the CPU, on a GPU, or on the meta device, where they take no memory and read
+    as zeros. `card` is "H100", "A100", "L4" or "RTX 4090"; by default it is the card that the
+    tensors are on, or else the H100. A launch that the card would refuse has a `.problem`.
+    """
+    if hasattr(fn, "warmup") or not callable(fn):
+        raise TypeError(
+            f"compile_report needs a function that launches a kernel, not {fn!r}; "
+            "try compile_report(lambda: kernel[grid](x, out, BLOCK=128))"
+        )
+    chosen = None if card is None else find_card(card)
+    reports: list[Report] = []
+
+    def note(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if len(reports) == MAX_LAUNCHES:
+            raise RuntimeError(
+                f"compile_report stops at {MAX_LAUNCHES:,} launches. It runs no kernel, so a loop "
+                "that waits for a kernel's result never ends; pass a function that launches once"
+            )
+        reports.append(_report(kernel, grid, args, kwargs, chosen or _card_under(args, kwargs)))
+
+    dry_run(note, fn, args, kwargs)
+    return reports
+
+
+def _card_under(*arguments: Any) -> Card:
+    devices = [tensor.device for tensor in tensors_in(arguments) if tensor.is_cuda]
+    return installed_card(devices[0]) if devices else find_card(DEFAULT_CARD)
+
+
+def _report(
+    kernel: Any, grid: Sequence[int], args: Sequence[Any], kwargs: Mapping[str, Any], card: Card
+) -> Report:
+    grid = tuple(map(int, grid))
+    try:
+        launch = adapter.specialise(kernel, args, kwargs, card.capability)
+    except (AssertionError, KeyError, TypeError, ValueError) as error:
+        return Report(kernel.__name__, grid, card, Problem("does-not-compile", str(error)))
+    report = replace(_compiled(launch, card), name=kernel.__name__, grid=grid)
+    return replace(report, problem=report.problem or _refusal(report))
+
+
+@functools.lru_cache(maxsize=128)
+def _compiled(launch: adapter.Specialisation, card: Card) -> Report:
+    """All of a report that does not depend on the grid."""
+    binary = _binary(launch)
+    if isinstance(binary, Problem):
+        return Report("", (), card, binary)
+    return Report(
+        name="",
+        grid=(),
+        card=card,
+        occupancy=occupancy(card, binary.warps, binary.registers, binary.shared_bytes),
+        lines=source_lines(binary.ttgir, binary.ptx),
+        sites=memory_sites(binary.ttgir, binary.ptx, binary.warps),
+        **vars(binary),
+    )
+
+
+def _binary(launch: adapter.Specialisation) -> adapter.Binary | Problem:
+    def attempt() -> adapter.Binary | Problem:
+        try:
+            return adapter.compile_binary(launch)
+        except Exception as error:
+            return Problem("does-not-compile", *adapter.blame(error, launch))
+
+    try:
+        result, printed = run_forked(attempt, COMPILE_SECONDS)
+    except ChildFailed as failure:
+        advice = "Smaller blocks, more warps or less unrolling give it less to do."
+        return Problem("does-not-compile", f"the compiler {failure}. {advice}")
+    if isinstance(result, Problem) and result.line is None:
+        # The later stages print their reasons, and raise only to say that they failed.
+        if complaint := re.search(r"^(?!ptxas).*?:(\d+):\d+: error: (.*)", printed, re.MULTILINE):
+            return replace(result, message=complaint[2], line=int(complaint[1]))
+        if complaints := re.findall(r"^ptxas.*?(?:error|fatal) *: (.*)", result.message, re.M):
+            too_large = "too much" in complaints[0] or "Insufficient" in complaints[0]
+            kind = "out-of-resources" if too_large else "does-not-compile"
+            return Problem(kind, f"the assembler rejects the PTX: {complaints[0]}")
+    return result
+
+
+def _refusal(report: Report) -> Problem | None:
+    """Why the card would refuse to launch a kernel that compiles."""
+    card, warps, registers = report.card, report.warps or 0, report.registers or 0
+    shared_bytes = report.shared_bytes or 0
+    reasons = [
+        f"grid axis {axis} has {size:,} programs, and a GPU allows {limit:,}; "
+        "use larger blocks, or put the longest dimension on axis 0"
+        for axis, (size, limit) in enumerate(zip(report.grid, MAX_GRID, strict=False))
+        if size > limit
+    ]
+    if shared_bytes > card.shared_bytes_per_program:
+        reasons.append(
+            f"a program needs {shared_bytes:,} bytes of shared memory, and the {card.name} gives "
+            f"it {card.shared_bytes_per_program:,}; use smaller blocks or a lower num_stages"
+        )
+    if warps > MAX_WARPS_PER_PROGRAM:
+        reasons.append(
+            f"a program has {warps} warps; set num_warps to at most {MAX_WARPS_PER_PROGRAM}"
+        )
+    elif warps * WARP_SIZE * registers > REGISTERS_PER_SM:
+        reasons.append(
+            f"{warps} warps of {registers} registers per thread need more than an SM's "
+            f"{REGISTERS_PER_SM:,} registers; lower num_warps or maxnreg"
+        )
+    return Problem("out-of-resources", ". Also, ".join(reasons)) if reasons else None

@@ -1,0 +1,122 @@
+"""A compile report: what a program takes from an SM, and the code that each line became."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lab.compiler.occupancy import Occupancy
+from lab.compiler.report import Report, SourceLine
+from lab.views import theme
+
+SHOWN_INSTRUCTIONS = 60  # per source line; an unrolled line can have thousands
+
+
+def report_view(report: Report, line: int | None = None) -> list[theme.Part]:
+    """The report's figures and occupancy, and its source with the code of `line` unfolded."""
+    parts: list[theme.Part] = []
+    if report.problem is not None:
+        parts.append(theme.note(f"{report.name} on {report.card.name}: {report.problem}", "error"))
+    if report.occupancy is None:
+        return parts
+    parts += [_figures(report), _limits(report, report.occupancy)]
+    if report.spill_bytes:
+        advice = "Smaller blocks or more warps leave each thread less to hold."
+        parts.append(theme.note(f"Registers spill to slow local memory. {advice}", "warning"))
+    if report.waves is not None:
+        parts.append(theme.note(_waves(report, report.occupancy)))
+    return [*parts, _listing(report.lines, line)]
+
+
+def _figures(report: Report) -> str:
+    figures = {
+        "registers per thread": report.registers,
+        "spills per thread": f"{report.spill_bytes:,} bytes",
+        "shared memory per program": f"{report.shared_bytes:,} bytes",
+        "warps per program": report.warps,
+        "waves": "none" if report.waves is None else f"{report.waves:,.2f}",
+    }
+    return theme.table(list(figures), [list(figures.values())])
+
+
+def _limits(report: Report, occupancy: Occupancy) -> theme.Figure:
+    card = report.card
+    # A resource that allows far more than the SM's slots would squash the bars that matter.
+    longest = 1.25 * card.programs_per_sm
+
+    def bars(name: str, colour: str, limiting: bool) -> theme.Figure:
+        limits = [
+            each for each in occupancy.limits if (each[0] in occupancy.limited_by) == limiting
+        ]
+        return {
+            "type": "bar",
+            "orientation": "h",
+            "name": name,
+            "y": [resource for resource, _ in limits],
+            "x": [min(programs, longest) for _, programs in limits],
+            "text": [
+                f"{programs}{' (off the scale)' * (programs > longest)}" for _, programs in limits
+            ],
+            "textposition": "outside",
+            "cliponaxis": False,
+            "marker": {"color": colour},
+            "hovertemplate": "%{y} allow %{text} programs<extra></extra>",
+        }
+
+    return theme.figure(
+        [
+            bars("sets the limit", theme.USEFUL, True),
+            bars("has room to spare", theme.WASTED, False),
+        ],
+        f"{report.name} on {card.name}: occupancy {occupancy.fraction:.0%}, "
+        f"limited by {' and '.join(occupancy.limited_by)}",
+        f"An SM holds {theme.counted(occupancy.programs_per_sm, 'program')} at once, which is "
+        f"{round(occupancy.fraction * card.warps_per_sm)} of the {card.warps_per_sm} warps that it "
+        "has room for. While one warp waits for memory, the others work.",
+        height=130,
+        barmode="overlay",
+        xaxis=theme.axis("programs per SM that each resource allows", range=[0, 1.22 * longest]),
+        yaxis=theme.axis(categoryarray=[resource for resource, _ in occupancy.limits][::-1]),
+    )
+
+
+def _waves(report: Report, occupancy: Occupancy) -> str:
+    sms = report.card.sms
+    wave = occupancy.programs_per_sm * sms
+    full, left = divmod(report.programs, wave)
+    opening = (
+        f"A wave is the {wave:,} programs that fit on the {sms} SMs at once. "
+        f"This grid has {theme.counted(report.programs, 'program')}"
+    )
+    if report.programs < sms:
+        return f"{opening}, which leaves {theme.counted(sms - report.programs, 'SM')} idle."
+    if not full:
+        return f"{opening}, which fill {left / wave:.0%} of one."
+    tail = f", then one that is {left / wave:.0%} full" if left else ""
+    return f"{opening}: {theme.counted(full, 'full wave')}{tail}."
+
+
+def _listing(lines: Sequence[SourceLine], unfolded: int | None) -> str:
+    rows = [theme.note("Open a line to see the TTGIR and the PTX that it became.")]
+    for index, line in enumerate(lines):
+        if index and line.file != lines[index - 1].file:
+            rows.append(theme.note(f"Helpers in {Path(line.file).name}"))
+        rows.append(
+            f"<details{' open' * (line.line == unfolded)}>"
+            '<summary style="cursor:pointer; white-space:pre; overflow:hidden; '
+            'text-overflow:ellipsis; font:12px/1.6 var(--jp-code-font-family, monospace)">'
+            f'<span style="opacity:0.6">{line.line:>4} {len(line.ptx):>4} PTX  </span>'
+            f"{theme.escape(line.text)}</summary>"
+            '<div style="display:grid; grid-template-columns:1fr 1fr; gap:6px">'
+            f"{_code('ttgir', line.ttgir)}{_code('ptx', line.ptx)}</div></details>"
+        )
+    return "".join(rows)
+
+
+def _code(language: str, instructions: Sequence[str]) -> str:
+    shown = list(instructions[:SHOWN_INSTRUCTIONS]) or ["(none)"]
+    if hidden := len(instructions[SHOWN_INSTRUCTIONS:]):
+        shown.append(f"... and {hidden:,} more; report.{language} has them all")
+    text = theme.escape("\n".join(shown))
+    return (
+        '<pre class="kl-source kl-short" tabindex="0" style="padding:4px 8px; white-space:pre">'
+        f"<b>{language.upper()}</b>\n{text}</pre>"
+    )
