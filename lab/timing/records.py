@@ -1,0 +1,125 @@
+"""What a measurement yields, as plain frozen data. Every time is in microseconds on a GPU."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+Config = Mapping[str, Any]
+Status = Literal[
+    "ok",
+    "wrong",
+    "does-not-compile",
+    "out-of-resources",
+    "crashed",
+    "timed-out",
+    "refused",
+    "unsupported",
+]
+
+
+class SweepError(RuntimeError):
+    """Measuring cannot start or go on, through no fault of any one config."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_us: float
+    low_us: float  # the 20th percentile
+    high_us: float  # the 80th
+    samples: int
+
+    def __str__(self) -> str:
+        return f"{self.median_us:,.1f} µs ({self.low_us:,.1f} to {self.high_us:,.1f})"
+
+
+@dataclass(frozen=True)
+class Roofs:
+    """The best that torch reaches on a card, copying memory and multiplying matrices."""
+
+    bytes_per_s: float
+    fp32_per_s: float
+    tf32_per_s: float
+
+
+@dataclass(frozen=True)
+class Machine:
+    card: str | None  # None where there is no GPU
+    torch: str
+    triton: str
+    cuda: str | None = None
+    roofs: Roofs | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.card or 'no GPU'}, torch {self.torch}, Triton {self.triton}"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A workload, and what a kernel's time on it should be compared with."""
+
+    name: str
+    hash: str  # of its inputs and of how results are checked
+    inputs: str
+    elements: int  # in the largest tensor, the result included
+    bytes: int
+    operations: int | None = None
+    reference: Timing | None = None  # torch's op, or the user's reference
+    floor: Timing | None = None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the compiler gave one launch."""
+
+    kernel: str
+    registers: int
+    shared_bytes: int
+    spill_bytes: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One config to try on one workload."""
+
+    workload: str
+    variant: str
+    config: Config
+
+    @cached_property
+    def id(self) -> str:
+        text = json.dumps([self.workload, self.variant, dict(self.config)], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @property
+    def knobs(self) -> str:
+        return ", ".join(f"{knob}={value!r}" for knob, value in self.config.items())
+
+
+@dataclass(frozen=True)
+class Point(Trial):
+    """A trial and how it went. Only a right answer on a GPU has a timing."""
+
+    kernel_hash: str
+    status: Status
+    reason: str | None = None
+    timing: Timing | None = None
+    launches: tuple[Resources, ...] = ()
+
+    @property
+    def heaviest(self) -> Resources | None:
+        """The launch that takes the most registers."""
+        return max(self.launches, key=lambda launch: launch.registers, default=None)
+
+
+@dataclass(frozen=True)
+class Reading(Trial):
+    """What the timing panel shows for one setting."""
+
+    state: Literal["live", "recorded", "stale", "missing", "failed"]
+    label: str  # where the figures come from, or why there are none: always show it
+    timing: Timing | None = None
+    torch: Timing | None = None  # or the user's reference
+    floor: Timing | None = None
