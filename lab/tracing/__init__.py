@@ -1,0 +1,1 @@
+"""Run kernels on the CPU, record what they do, and name their mistakes."""
