@@ -1,0 +1,21 @@
+# The same dependencies as pyproject.toml, from conda-forge alone. On a machine with an NVIDIA
+# driver the solver picks a CUDA build of pytorch; elsewhere, the CPU build.
+name: kernel-lab
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch>=2.11
+  - triton>=3.6
+  - numpy>=2
+  - jupyterlab>=4.2
+  - ipywidgets>=8.1
+  - anywidget>=0.9
+  - plotly>=6
+  - pandas>=2.2
+  - cloudpickle>=3
+  - pygments>=2.18
+  - pytest>=8
+  - nbval
+  - pip

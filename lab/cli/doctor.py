@@ -1,0 +1,185 @@
+"""`kernel-lab doctor`: check the installation, and name the fix for each problem."""
+
+import argparse
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+DISTRIBUTION = "triton-kernel-lab"
+PIP = f"{shlex.quote(sys.executable)} -m pip"
+REINSTALL = f"install {DISTRIBUTION} again as you did before, with --force-reinstall --no-deps"
+# JupyterLab's name for each extension, and the distribution that brings it.
+EXTENSIONS = {"@jupyter-widgets/jupyterlab-manager": "jupyterlab_widgets", "anywidget": "anywidget"}
+
+
+class Trouble(Exception):
+    """What is wrong, and what to do. The course still runs in spite of a warning."""
+
+    def __init__(self, what: str, fix: str, *, warning: bool = False) -> None:
+        super().__init__(what)
+        self.fix, self.warning = fix, warning
+
+
+def check_python() -> str:
+    if sys.platform != "linux":
+        raise Trouble(f"Triton runs on Linux, not {sys.platform}", "use the dev container or WSL2")
+    return f"{platform.python_version()} at {sys.executable}"
+
+
+def check_torch() -> str:
+    return _require("torch", "2.11").__version__
+
+
+def check_triton() -> str:
+    version = _require("triton", "3.6").__version__
+    if os.environ.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y"):
+        what = "TRITON_INTERPRET is set, which replaces the compiler that the lab relies on"
+        raise Trouble(what, "unset TRITON_INTERPRET; CPU tensors work without it")
+    return version
+
+
+def check_names() -> str:
+    """Hugging Face's `kernels`, for one, installs over ours without a word."""
+    owners = importlib.metadata.packages_distributions()
+    for package in ("kernels", "lab"):
+        if rivals := sorted(set(owners.get(package, ())) - {DISTRIBUTION}):
+            raise Trouble(
+                f"the distribution {rivals[0]!r} also installs a package named {package!r}",
+                f"give the lab a virtual environment of its own. Or run `{PIP} uninstall "
+                f"{shlex.quote(rivals[0])}`, then {REINSTALL}",
+            )
+    found = importlib.util.find_spec("kernels")
+    if found is None or found.origin is None:
+        raise Trouble("the package 'kernels' is missing or incomplete", REINSTALL)
+    if Path(found.origin).resolve().parent != Path(__file__).resolve().parents[2] / "kernels":
+        what = f"`import kernels` finds {found.origin}, which is not the lab's"
+        raise Trouble(what, "rename it, work in another folder, or take it off PYTHONPATH")
+    return "'kernels' and 'lab' are the lab's own"
+
+
+def check_gpu() -> str:
+    import torch
+
+    if torch.cuda.is_available():
+        return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not _driver_sees_a_gpu():
+        return "none. Kernels run on the CPU, and timings are replayed from an H100"
+    if torch.version.cuda is None:
+        what = "there is a GPU, but this torch is a CPU build, so timings are only replayed"
+        raise Trouble(what, f"{PIP} install --force-reinstall torch", warning=True)
+    what = f"there is a GPU, but torch, built for CUDA {torch.version.cuda}, cannot use it"
+    fix = "update the NVIDIA driver, or install a torch built for the CUDA that nvidia-smi names"
+    raise Trouble(what, fix, warning=True)
+
+
+def check_widgets() -> str:
+    oldest = {"jupyterlab": "4.2", "ipywidgets": "8.1", "anywidget": "0.9", "plotly": "6"}
+    versions = [f"{name} {_require(name, oldest[name]).__version__}" for name in oldest]
+    from jupyter_core.paths import jupyter_path
+    from jupyterlab_server.config import get_static_page_config
+
+    folders = [Path(folder) for folder in jupyter_path("labextensions")]
+    disabled = get_static_page_config().get("disabledExtensions", {})
+    for extension, distribution in EXTENSIONS.items():
+        if not any((folder / extension / "package.json").is_file() for folder in folders):
+            fix = (
+                f"{PIP} install --force-reinstall --no-deps {distribution}, and restart JupyterLab"
+            )
+            raise Trouble(f"JupyterLab cannot find the extension {extension}", fix)
+        if disabled.get(extension):
+            fix = f"jupyter labextension enable {extension}"
+            raise Trouble(f"the JupyterLab extension {extension} is disabled", fix)
+    return ", ".join(versions)
+
+
+def check_kernel() -> str:
+    import torch
+
+    import kernels
+    import lab
+
+    squares = torch.arange(1000.0) ** 2
+    for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+        try:
+            right = torch.equal(kernels.diff(squares.to(device)).cpu(), torch.diff(squares))
+        except Exception as error:
+            on_gpu = "Triton needs a C compiler and Python's headers (gcc, python3-dev)"
+            fix = on_gpu if device == "cuda" else f"{PIP} install 'triton>=3.6,<3.10'"
+            raise Trouble(f"kernels.diff fails on {device}: {error!r}", fix) from error
+        if not right:
+            raise Trouble(f"kernels.diff gives a wrong answer on {device}", REINSTALL)
+    report = lab.compile_report(kernels.diff, squares)[0]
+    if report.problem is not None:
+        fix = "Triton needs a cache folder that it can write to (TRITON_CACHE_DIR), and its ptxas"
+        raise Trouble(f"kernels.diff cannot be compiled: {report.problem.message}", fix)
+    where = "the CPU and the GPU" if torch.cuda.is_available() else "the CPU"
+    return f"kernels.diff equals torch.diff on {where}, and compiles for the {report.card.name}"
+
+
+# Each check, and the earlier ones without which it could only repeat their complaint.
+CHECKS: dict[str, tuple[Callable[[], str], set[str]]] = {
+    "Python": (check_python, set()),
+    "torch": (check_torch, set()),
+    "Triton": (check_triton, set()),
+    "names": (check_names, set()),
+    "GPU": (check_gpu, {"torch"}),
+    "widgets": (check_widgets, set()),
+    "kernel": (check_kernel, {"torch", "Triton", "names"}),
+}
+
+
+def main(argv: list[str]) -> int:
+    description = "Check this installation. Exits with 1 if the course would not run."
+    argparse.ArgumentParser(prog="kernel-lab doctor", description=description).parse_args(argv)
+    failed: set[str] = set()
+    for name, (check, needs) in CHECKS.items():
+        if needs & failed:
+            _say("skipped", name, f"mend {' and '.join(sorted(needs & failed))} first")
+            continue
+        try:
+            _say("ok", name, check())
+        except Exception as error:
+            trouble = error if isinstance(error, Trouble) else Trouble(repr(error), REINSTALL)
+            _say("warning" if trouble.warning else "PROBLEM", name, str(trouble))
+            _say("", "fix:", trouble.fix)
+            if not trouble.warning:
+                failed.add(name)
+    print("\nThe lab will not run until that is mended." if failed else "\nThe lab is ready.")
+    return 1 if failed else 0
+
+
+def _say(verdict: str, name: str, text: str) -> None:
+    print(f"{verdict:8} {name:8} {text}", flush=True)
+
+
+def _require(name: str, oldest: str) -> Any:
+    requirement = f"'{name}>={oldest}'"
+    try:
+        module = importlib.import_module(name)
+        version = module.__version__
+    except Exception as error:
+        fix = f"{PIP} install --force-reinstall {requirement}"
+        raise Trouble(f"{name} cannot be imported: {error}", fix) from error
+    if _numbers(version) < _numbers(oldest):
+        raise Trouble(f"{name} {version} is older than {oldest}", f"{PIP} install {requirement}")
+    return module
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def _driver_sees_a_gpu() -> bool:
+    if shutil.which("nvidia-smi") is None:
+        return False
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout.startswith(b"GPU")

@@ -1,0 +1,51 @@
+"""`kernel-lab init DIR`: copy the course out of the installed package."""
+
+import argparse
+import os
+import shlex
+import sys
+from pathlib import Path
+
+
+def course_notebooks() -> list[Path]:
+    """The notebooks in course order: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    bundled = package / "notebooks"
+    return sorted((bundled if bundled.is_dir() else package.parent / "notebooks").glob("*.ipynb"))
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="kernel-lab init",
+        description="Copy the course's notebooks into a folder. A file that is already there is "
+        "never changed: to get a fresh copy of a notebook, rename yours and run this again.",
+    )
+    parser.add_argument("folder", metavar="DIR", type=Path, help="created if it is missing")
+    folder = parser.parse_args(argv).folder.expanduser()
+    notebooks = course_notebooks()
+    if not notebooks:
+        sys.exit("kernel-lab init: this installation has no notebooks; reinstall triton-kernel-lab")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for notebook in notebooks:
+            print(f"{notebook.name}: {_copy(notebook, folder / notebook.name)}")
+    except OSError as error:
+        reason = "it is a file" if folder.is_file() else error.strerror
+        sys.exit(f"kernel-lab init: cannot write into {folder} ({reason}); choose another folder")
+    print(f"\nOpen the course with: kernel-lab start {shlex.quote(str(folder))}")
+    return 0
+
+
+def _copy(original: Path, copy: Path) -> str:
+    content = original.read_bytes()
+    if os.path.lexists(copy):
+        unchanged = copy.is_file() and copy.read_bytes() == content
+        return "already there" if unchanged else "kept yours, which differs from the course's"
+    # Renamed once whole: half a notebook would be kept for ever as the learner's own work.
+    partial = copy.with_name(f".{copy.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.rename(copy)
+    finally:
+        partial.unlink(missing_ok=True)
+    return "copied"

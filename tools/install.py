@@ -1,0 +1,72 @@
+"""Install the project into a virtual environment: `python3 tools/install.py VENV EXTRA`.
+
+This runs before anything is installed, so it uses the standard library alone.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+OLDEST_PYTHON = (3, 11)
+# PyPI's torch is a CUDA build of several GB, which a machine with no GPU has no use for.
+CPU_TORCH = "torch==2.13.0+cpu"
+CPU_INDEX = os.environ.get("TORCH_CPU_INDEX", "https://download.pytorch.org/whl/cpu")
+
+
+def install(venv: Path, extra: str) -> None:
+    # A killed pip can leave half a package that looks whole, so a first install starts over.
+    # An environment that has worked, or that someone else made, is never emptied.
+    unfinished, python = venv / ".unfinished", venv / "bin" / "python"
+    if unfinished.exists():
+        print(f"The last install into {venv} did not finish; starting again.", flush=True)
+        for entry in set(venv.iterdir()) - {unfinished}:
+            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+    elif not venv.exists() or not any(venv.iterdir()):
+        venv.mkdir(parents=True, exist_ok=True)
+        unfinished.touch()
+    if not python.exists() and subprocess.call([sys.executable, "-m", "venv", venv]):
+        sys.exit(f"Could not create {venv}. On Debian and Ubuntu: sudo apt install python3-venv")
+    if not has_gpu() and not any(venv.glob("lib/*/site-packages/torch-*.dist-info")):
+        install_cpu_torch(python)
+    subprocess.run([python, "-m", "pip", "install", "--editable", f"{ROOT}[{extra}]"], check=True)
+    unfinished.unlink(missing_ok=True)
+
+
+def has_gpu() -> bool:
+    if shutil.which("nvidia-smi") is None:
+        return False
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout.startswith(b"GPU")
+
+
+def install_cpu_torch(python: Path) -> None:
+    """From the configured index if it has the CPU build, and only otherwise from PyTorch's."""
+    print(f"No NVIDIA GPU here, so installing {CPU_TORCH}.", flush=True)
+    command = [str(python), "-m", "pip", "install", "--no-deps", CPU_TORCH]
+    attempt = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+    if "No matching distribution" in attempt.stderr:
+        print(f"The configured index does not have it; asking {CPU_INDEX}.", flush=True)
+        subprocess.run([*command, "--index-url", CPU_INDEX], check=True)
+    else:
+        print(attempt.stderr, end="", file=sys.stderr)
+        attempt.check_returncode()
+
+
+def main(venv: str, extra: str) -> None:
+    if sys.platform != "linux":
+        sys.exit("Triton runs on Linux only. Use the dev container or WSL2: see docs/teaching.md.")
+    if sys.version_info < OLDEST_PYTHON:
+        found = sys.version.split()[0]
+        sys.exit(f"This is Python {found}; the lab needs 3.11 or newer: make PYTHON=python3.12 lab")
+    try:
+        install(Path(venv), extra)
+    except subprocess.CalledProcessError:
+        sys.exit("The install failed; pip's reason is above. Mend that, and run make again.")
+    except KeyboardInterrupt:
+        sys.exit("The install was interrupted. Run make again.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
