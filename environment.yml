@@ -17,5 +17,8 @@ dependencies:
   - cloudpickle>=3
   - pygments>=2.18
   - pytest>=8
+  - pytest-xdist
   - nbval
+  - hypothesis
+  - expecttest
   - pip

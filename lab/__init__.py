@@ -1,1 +1,28 @@
 """Trace, check, time and draw Triton kernels, with or without a GPU."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lab.compiler.reports import compile_report as compile_report
+    from lab.widgets.explorer import explore as explore
+    from lab.widgets.show import show as show
+
+# Each name is imported on first use, so that worker processes never load the widgets, and
+# `kernel-lab doctor` starts even where torch does not.
+_HOMES = {
+    "compile_report": "lab.compiler.reports",
+    "explore": "lab.widgets.explorer",
+    "show": "lab.widgets.show",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lab' has no attribute {name!r}; it has {', '.join(__all__)}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -5,27 +5,32 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-# name: (the module whose main(argv) runs it, what it does). A module is imported only when its
-# command is asked for, so that `doctor` still starts where torch or Triton is broken.
+# name: (a module with add_arguments(parser) and run(arguments), what it does). It is imported only
+# when its command is asked for, so that `doctor` still starts where torch or Triton is broken.
 COMMANDS = {
     "init": ("lab.cli.init", "copy the course's notebooks into a folder"),
     "start": ("lab.cli.start", "open the course in JupyterLab"),
     "doctor": ("lab.cli.doctor", "check this installation, and name the fix for each problem"),
+    "sweep": ("lab.sweeps.command", "check and time every config of an op"),
+    "record": ("lab.sweeps.record", "record, on a GPU, the timings that the course replays"),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else list(argv)
+    argv = (sys.argv[1:] if argv is None else argv) or ["--help"]
     parser = argparse.ArgumentParser(
         prog="kernel-lab",
         description="Learn and tune Triton kernels, with or without a GPU.",
         epilog="Each command has its own --help.",
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (_, summary) in COMMANDS.items():
-        commands.add_parser(name, help=summary)
-    module, _ = COMMANDS[parser.parse_args(argv[:1] or ["--help"]).command]
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{name}: {summary}.")
+        if name == argv[0]:
+            module = importlib.import_module(module_name)
+            module.add_arguments(command)
+    arguments = parser.parse_args(argv)
     try:
-        return importlib.import_module(module).main(argv[1:])
+        return module.run(arguments)
     except KeyboardInterrupt:
         return 130

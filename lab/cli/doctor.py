@@ -138,9 +138,11 @@ CHECKS: dict[str, tuple[Callable[[], str], set[str]]] = {
 }
 
 
-def main(argv: list[str]) -> int:
-    description = "Check this installation. Exits with 1 if the course would not run."
-    argparse.ArgumentParser(prog="kernel-lab doctor", description=description).parse_args(argv)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It exits with 1 if the course would not run. Having no GPU is not a problem."
+
+
+def run(arguments: argparse.Namespace) -> int:
     failed: set[str] = set()
     for name, (check, needs) in CHECKS.items():
         if needs & failed:

@@ -14,14 +14,16 @@ def course_notebooks() -> list[Path]:
     return sorted((bundled if bundled.is_dir() else package.parent / "notebooks").glob("*.ipynb"))
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="kernel-lab init",
-        description="Copy the course's notebooks into a folder. A file that is already there is "
-        "never changed: to get a fresh copy of a notebook, rename yours and run this again.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="created if it is missing")
-    folder = parser.parse_args(argv).folder.expanduser()
+    parser.epilog = (
+        "A file that is already there is never changed. For a fresh copy of a notebook, "
+        "rename yours and run this again."
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder = arguments.folder.expanduser()
     notebooks = course_notebooks()
     if not notebooks:
         sys.exit("kernel-lab init: this installation has no notebooks; reinstall triton-kernel-lab")

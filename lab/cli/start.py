@@ -21,18 +21,16 @@ OPTIONS = (
 )
 
 
-def main(argv: list[str]) -> NoReturn:
-    parser = argparse.ArgumentParser(
-        prog="kernel-lab start",
-        description="Open the course in JupyterLab, which listens on this machine only.",
-        epilog="Any other --option=value goes to JupyterLab.",
-        allow_abbrev=False,
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "folder", metavar="DIR", type=Path, nargs="?", help="default: the course here or one below"
     )
     parser.add_argument("--port", type=int, help="default: the first free one from 8888")
-    arguments, others = parser.parse_known_args(argv)
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.epilog = "It listens on this machine only. From another, forward the port with ssh -L."
+
+
+def run(arguments: argparse.Namespace) -> NoReturn:
     folder = arguments.folder.expanduser() if arguments.folder else _find_course()
     if not folder.is_dir():
         _fail(f"{folder} is not a folder; make it with: kernel-lab init {shlex.quote(str(folder))}")
@@ -44,16 +42,14 @@ def main(argv: list[str]) -> NoReturn:
     options = [*OPTIONS, f"--ServerApp.root_dir={folder.resolve()}"]
     if arguments.port is not None:
         options.append(f"--port={arguments.port}")
-    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        options.append("--no-browser")  # or a text browser would take over the terminal
-    # Jupyter refuses an option that is given twice.
-    overridden = {option.partition("=")[0] for option in others}
-    options = [option for option in options if option.partition("=")[0] not in overridden]
+    # With no display, a text browser would take over the terminal.
+    if arguments.no_browser or not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        options.append("--no-browser")
 
     print(f"Starting JupyterLab in {folder.resolve()}. Stop it with Ctrl-C, twice.", flush=True)
     # Notebooks must run in this environment, even if the user has another `python3` kernel.
     environment = {**os.environ, "JUPYTER_PREFER_ENV_PATH": "1"}
-    os.execve(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *others], environment)
+    os.execve(sys.executable, [sys.executable, "-m", "jupyterlab", *options], environment)
 
 
 def _find_course() -> Path:

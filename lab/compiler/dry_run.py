@@ -42,13 +42,11 @@ class _DryRun(TorchDispatchMode):
         kwargs = kwargs or {}
         on_meta = any(tensor.is_meta for tensor in tensors_in(args))
         if func.namespace == "kernel_lab":
-            # For meta tensors our ops only work out shapes; their launchers are on the CPU's path.
-            on_gpu = any(tensor.is_cuda for tensor in tensors_in(args))
-            keys = torch.DispatchKeySet(torch.DispatchKey.CUDA if on_gpu else torch.DispatchKey.CPU)
+            # On meta tensors our ops only work out shapes. Every other device shares one launcher.
             with self:
-                return func.redispatch(keys, *args, **kwargs)
+                return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
         if on_meta and _reads_values(func, kwargs):
-            args = tree_map_only(torch.Tensor, lambda x: torch.zeros_like(x, device="cpu"), args)
+            args = tree_map_only(torch.Tensor, _made_up, args)
         written = _written(func, args, kwargs)
         if any(tensor.untyped_storage() in self.protected for tensor in tensors_in(written)):
             return _skipped(func, written)
@@ -58,6 +56,11 @@ class _DryRun(TorchDispatchMode):
 def _reads_values(func: Any, kwargs: Mapping[str, Any]) -> bool:
     to_host = func is aten._to_copy.default and kwargs.get("device") == torch.device("cpu")
     return to_host or func is aten._local_scalar_dense.default
+
+
+def _made_up(meta: torch.Tensor) -> torch.Tensor:
+    """0, 1, 2, ...: with zeros, a launcher that asks for its data's range would find none."""
+    return torch.arange(meta.numel(), device="cpu").to(meta.dtype).reshape(meta.shape)
 
 
 def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

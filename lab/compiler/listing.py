@@ -3,7 +3,7 @@
 import functools
 import linecache
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -26,7 +26,10 @@ PTX_KINDS: dict[str, Kind] = {
     "atom": "atomic",
     "red": "atomic",
 }
-POINTERS = re.compile(r"tensor<((?:\d+x)+)!tt\.ptr<[^>]*>, (#[\w.]+(?:<\{.*?\}>)?)>")
+POINTERS = re.compile(
+    r"tensor<(?P<shape>(?:\d+x)+)!tt\.ptr<[a-z]+(?P<bits>\d+)[^>]*>, "
+    r"(?P<layout>#[\w.]+(?:<\{.*?\}>)?)>"
+)
 
 
 class Instruction(NamedTuple):
@@ -60,23 +63,31 @@ def memory_sites(ttgir: str, ptx: str, warps: int) -> tuple[MemorySite, ...]:
             r"#\w+\b(?!\.)", lambda name: expand(aliases.get(name[0], "unknown")), attribute
         )
 
-    emitted = list(_global_accesses(ptx))
+    # An unrolled loop gives several ops one place. Their instructions come in the same order.
+    emitted: dict[tuple[Kind, tuple[Place, ...]], deque[tuple[str, int]]] = defaultdict(deque)
+    for access_kind, places, opcode, size in _global_accesses(ptx):
+        for depth in range(len(places)):
+            emitted[access_kind, places[: depth + 1]].append((opcode, size))
+
     sites = []
     for text, places in ttgir_instructions(ttgir):
         kind = TTGIR_KINDS.get(re.sub(r"^%[^=]* = ", "", text).partition(" ")[0])
-        same_kind = [(at, *rest) for each, at, *rest in emitted if each == kind]
-        # A helper that is called twice is told apart by its callers, where the PTX names them.
-        found = [rest for at, *rest in same_kind if at == places]
-        found = found or [rest for at, *rest in same_kind if at[:1] == places[:1]]
-        if kind is None or not found:
+        # The PTX of some Triton releases does not name a helper's callers.
+        queue = kind and (emitted.get((kind, places)) or emitted.get((kind, places[:1])))
+        if not kind or not queue:
             continue
+        opcode, size = queue[0]
         if block := POINTERS.search(text):
-            shape = tuple(int(size) for size in block[1].split("x")[:-1])
-            layout = parse_layout(expand(block[2]), shape)
+            shape = tuple(int(length) for length in block["shape"].split("x")[:-1])
+            layout = parse_layout(expand(block["layout"]), shape)
+            held = int(block["bits"]) // 8 << len(layout.register_bits) if layout else size
         else:
-            shape, layout = (), scalar_layout(warps)
-        sites.append(MemorySite(kind, places, shape, layout, *found[0]))
-    return tuple(dict.fromkeys(sites))
+            shape, layout, held = (), scalar_layout(warps), size
+        for _ in range(min(held // size, len(queue) - 1)):
+            queue.popleft()
+        own = next((place for place in places if not place.file.startswith(LIBRARY)), places[-1])
+        sites.append(MemorySite(kind, own, shape, layout, opcode, size))
+    return tuple(sites)
 
 
 def ttgir_instructions(ttgir: str) -> Iterator[Instruction]:
@@ -126,13 +137,11 @@ def ptx_instructions(ptx: str) -> Iterator[Instruction]:
 
 def _global_accesses(ptx: str) -> Iterator[tuple[Kind, tuple[Place, ...], str, int]]:
     """Each access's kind, places, opcode, and the bytes that it moves per thread."""
-    seen = set()
     for text, places in ptx_instructions(ptx):
         opcode = re.sub(r"^@\S+ ", "", text).partition(" ")[0]
         family, *parts = opcode.split(".")
-        if family not in PTX_KINDS or "global" not in parts or (opcode, places) in seen:
+        if family not in PTX_KINDS or "global" not in parts:
             continue
-        seen.add((opcode, places))
         if size := re.search(r"\], (0x\w+|\d+)\b", text) if family == "cp" else None:
             yield "load", places, opcode, int(size[1], 0)
         elif kind := re.search(r"(?:\.v(\d))?\.[a-z]+(\d+)(?:x(\d))?$", opcode):

@@ -43,7 +43,7 @@ class MemorySite:
     """A load, store or atomic of the compiled kernel."""
 
     kind: Literal["load", "store", "atomic"]
-    places: tuple[Place, ...]  # where it is written, then each call that led there
+    place: Place  # in the user's code
     shape: tuple[int, ...]
     layout: Layout | None  # None for a kind of layout that the lab cannot read
     instruction: str  # "ld.global.v4.b32"

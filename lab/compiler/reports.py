@@ -22,18 +22,19 @@ from lab.compiler.forked import ChildFailed, run_forked
 from lab.compiler.listing import memory_sites, source_lines
 from lab.compiler.occupancy import occupancy
 from lab.compiler.report import Problem, Report
+from lab.tracing.records import Launch
 
 COMPILE_SECONDS = 120
 MAX_LAUNCHES = 10_000
 
 
 def compile_report(
-    fn: Callable[..., Any], /, *args: Any, card: str | None = None, **kwargs: Any
+    fn: Callable[..., Any], /, *args: Any, card: str | Card | None = None, **kwargs: Any
 ) -> list[Report]:
     """Compile each kernel that `fn(*args, **kwargs)` launches, run none, and report on each launch.
 
-    Tensors may be on the CPU, on a GPU, or on the meta device, where they take no memory and read
-    as zeros. `card` is "H100", "A100", "L4" or "RTX 4090"; by default it is the card that the
+    Tensors may be on the CPU, on a GPU, or on the meta device, where they take no memory.
+    `card` is "H100", "A100", "L4" or "RTX 4090"; by default it is the card that the
     tensors are on, or else the H100. A launch that the card would refuse has a `.problem`.
     """
     if hasattr(fn, "warmup") or not callable(fn):
@@ -54,6 +55,11 @@ def compile_report(
 
     dry_run(note, fn, args, kwargs)
     return reports
+
+
+def report_of(launch: Launch, card: str | Card = DEFAULT_CARD) -> Report:
+    """The report of a launch that was traced."""
+    return _report(launch.kernel, launch.grid, launch.args, launch.kwargs, find_card(card))
 
 
 def _card_under(*arguments: Any) -> Card:
