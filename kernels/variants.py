@@ -1,6 +1,6 @@
 """A rung of an op's ladder, and how `variant=` and `config=` choose one."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -60,9 +60,23 @@ class Ladder(Mapping[str, Variant]):
     def __repr__(self) -> str:
         return "\n".join(f"{rung.name}: {rung.idea}" for rung in self.values())
 
-    def pick(self, variant: str | None, config: Config | None) -> tuple[Variant, Config]:
-        """The rung that a caller asked for, with every knob set. A lone config tunes the top."""
+    def request(
+        self, variant: str | None, config: Config | None
+    ) -> tuple[str | None, list[int] | None]:
+        """Check a caller's choice, and spell it in types that a torch.library op can carry.
+
+        A config with no variant tunes the top rung.
+        """
+        if variant is None and config is None:
+            return None, None
         if variant is not None and not (isinstance(variant, str) and variant in self._rungs):
-            raise ValueError(f"there is no variant {variant!r}; try one of {', '.join(self)}")
+            raise ValueError(
+                f"there is no variant {variant!r}; try one of {', '.join(self._rungs)}"
+            )
         rung = self.top if variant is None else self._rungs[variant]
-        return rung, rung.complete(config)
+        return rung.name, list(rung.complete(config).values())
+
+    def launch(self, variant: str, knobs: Sequence[int], *args: Any) -> None:
+        """Run the rung and the knobs that `request` returned."""
+        rung = self._rungs[variant]
+        rung.launcher(*args, **dict(zip(rung.defaults, knobs, strict=True)))

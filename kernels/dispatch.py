@@ -1,0 +1,121 @@
+"""Makes a pair of functions into a torch op, and finds the cheapest way to call it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from kernels import cpu
+from kernels.outputs import Layout, coincides, deliver, overlaps
+
+_LIBRARY = torch.library.Library("kernel_lab", "DEF")
+
+
+class Operator:
+    """An op whose first argument is a tensor, and whose arguments are already checked.
+
+    `layout(*args)` describes the result, and `fill(out, *args)` launches the kernels that write
+    it. An `elementwise` op may write over its own input.
+    """
+
+    def __init__(
+        self,
+        schema: str,
+        layout: Callable[..., Layout],
+        fill: Callable[..., None],
+        *,
+        elementwise: bool = False,
+    ) -> None:
+        self.name = _LIBRARY.define(schema)
+        self.layout, self.fill, self.elementwise = layout, fill, elementwise
+        self.gradient: Any = None
+        self.registered = getattr(torch.ops.kernel_lab, self.name).default
+        _LIBRARY.impl(self.name, self._compute, "CompositeExplicitAutograd")
+        torch.library.register_fake(self.registered, self._allocate, lib=_LIBRARY)
+
+    def differentiate_with(self, gradient: Any) -> Any:
+        """Class decorator for the op's autograd.Function, whose forward calls `registered`."""
+        self.gradient = gradient
+        torch.library.register_autograd(
+            self.registered, gradient.backward, setup_context=gradient.setup_context, lib=_LIBRARY
+        )
+        return gradient
+
+    def __call__(self, *args: Any, out: torch.Tensor | None = None) -> torch.Tensor:
+        if out is not None:
+            return self._write(out, args)
+        if torch.compiler.is_compiling():
+            return self.registered(*args)
+        if _is_plain_call(args):  # the dispatcher would cost as much again as all the checks
+            return self._compute(*args)
+        if self.gradient is None or torch.jit.is_tracing():
+            return self.registered(*args)
+        return self.gradient.apply(*args)  # unlike `registered`, it serves torch.func too
+
+    def _allocate(self, *args: Any) -> torch.Tensor:
+        return self.layout(*args).allocate(args[0])
+
+    def _compute(self, *args: Any) -> torch.Tensor:
+        return self._launch(self.layout(*args).allocate(args[0]), args)
+
+    def _launch(self, out: torch.Tensor, args: tuple[Any, ...]) -> torch.Tensor:
+        if not out.numel():
+            return out
+        if out.is_cuda:
+            if out.get_device() == torch.cuda.current_device():
+                self.fill(out, *args)
+            else:
+                with torch.cuda.device(out.device):  # Triton launches on the current device
+                    self.fill(out, *args)
+        elif out.is_cpu:
+            with cpu.executing():
+                self.fill(out, *args)
+        else:
+            raise NotImplementedError(
+                f"{self.name} has no kernel for {out.device}; move the tensors to 'cuda' or 'cpu'"
+            )
+        return out
+
+    def _write(self, out: torch.Tensor, args: tuple[Any, ...]) -> torch.Tensor:
+        tensors = [x for x in args if isinstance(x, torch.Tensor)]
+        if torch.is_grad_enabled() and any(x.requires_grad for x in (out, *tensors)):
+            raise RuntimeError(
+                f"{self.name}: out= does not support automatic differentiation, but an argument "
+                "requires grad; drop out=, or detach the argument"
+            )
+        if torch.compiler.is_compiling() or not self._fits(out, args, tensors):
+            return deliver(self.name, self(*args), out)
+        torch.autograd.graph.increment_version(out)
+        return self._launch(out, args)
+
+    def _fits(self, out: torch.Tensor, args: tuple[Any, ...], tensors: list[torch.Tensor]) -> bool:
+        """Whether the kernels can write straight into `out`."""
+        if not _is_plain_call((out, *tensors)) or not out.is_contiguous():
+            return False
+        if out.is_inference() and not torch.is_inference_mode_enabled():
+            return False  # torch's copy raises the error
+        shape, dtype, _ = self.layout(*args)
+        apart = all(
+            not overlaps(out, x) or (self.elementwise and coincides(out, x)) for x in tensors
+        )
+        return apart and out.dtype == dtype and out.shape == tuple(shape)
+
+
+def _is_plain_call(args: tuple[Any, ...]) -> bool:
+    """Whether the tensors are just their memory, and no part of torch is watching the call."""
+    for x in args:
+        if isinstance(x, torch.Tensor) and (
+            type(x) is not torch.Tensor
+            or (x.requires_grad and torch.is_grad_enabled())
+            or x.is_meta
+            or x.is_neg()
+            or x.is_conj()
+        ):
+            return False
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    )

@@ -1,0 +1,80 @@
+"""Reaching the elements of any strided tensor from one flat index, with no copy."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+
+# Indices stay 32-bit, which is faster, while the largest block still fits below 2^31.
+_NARROW_LIMIT = 2**31 - 2**24
+
+
+@triton.jit
+def block_indices(block: tl.tensor, BLOCK: tl.constexpr, WIDE: tl.constexpr) -> tl.tensor:
+    """The flat indices of one block, in 64 bits if WIDE."""
+    if WIDE:
+        block = block.to(tl.int64)
+    return block * BLOCK + tl.arange(0, BLOCK)
+
+
+@triton.jit
+def offsets(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    """Where the elements with these row-major indices lie. With one axis, nothing is divided."""
+    unsigned: tl.constexpr = tl.uint64 if index.dtype == tl.int64 else tl.uint32  # divides faster
+    offset = 0
+    for axis in tl.static_range(len(sizes) - 1, 0, -1):
+        position, size = index.to(unsigned), tl.cast(sizes[axis], unsigned)
+        offset += (position % size).to(index.dtype) * strides[axis]
+        index = (position // size).to(index.dtype)
+    return offset + index * strides[0]
+
+
+def cdiv(a: int, b: int) -> int:
+    """Division, rounded up. Triton's own takes microseconds on the host."""
+    return -(-a // b)
+
+
+def power_of_two_from(n: int) -> int:
+    """The smallest power of two that is at least n."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+@functools.lru_cache(maxsize=1024)
+def merge_axes(
+    shape: Sequence[int], *strides: Sequence[int]
+) -> tuple[tuple[int, ...], tuple[tuple[int, ...], ...], bool]:
+    """Arguments for `offsets`: the sizes, each tensor's strides, and whether to index WIDE.
+
+    Neighbouring axes that every tensor steps through evenly become one, which saves a division.
+    """
+    sizes: list[int] = []
+    steps: list[Sequence[int]] = []
+    for size, *step in zip(shape, *strides, strict=True):
+        if size == 1:
+            continue
+        if sizes and all(outer == size * s for outer, s in zip(steps[-1], step, strict=True)):
+            size *= sizes.pop()
+            steps.pop()
+        sizes.append(size)
+        steps.append(step)
+    if not sizes:
+        return (1,), ((1,),) * len(strides), False
+    merged = tuple(zip(*steps, strict=True))
+    spans = [sum((n - 1) * s for n, s in zip(sizes, each, strict=True)) for each in merged]
+    return tuple(sizes), merged, max(torch.Size(sizes).numel(), *spans) > _NARROW_LIMIT
+
+
+def memory_order(x: torch.Tensor) -> list[int] | None:
+    """The axes from the longest stride to the shortest, or None where row-major does as well."""
+    strides = x.stride()
+    if x.is_contiguous() or 0 in strides:
+        return None
+    return sorted(range(x.dim()), key=lambda axis: -strides[axis])
+
+
+def is_dense(x: torch.Tensor) -> bool:
+    """Whether the elements fill their span of memory, in some order of the axes."""
+    order = memory_order(x)
+    return (x if order is None else x.permute(order)).is_contiguous()

@@ -1,0 +1,116 @@
+"""What diag accepts, the shape of its result and its gradient, whichever rung runs."""
+
+from typing import Any
+
+import torch
+
+from kernels import checks
+from kernels.dispatch import Operator
+from kernels.ops.diag import LADDER, launch_fastest
+from kernels.ops.diag.diagonal import gather, scatter
+from kernels.outputs import Layout, check_out
+from kernels.variants import Config
+
+# diag only moves values, so an integer of the same width stands in for any other dtype.
+_NATIVE = frozenset((*checks.FLOATS, *checks.INTEGERS))
+_BY_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def diag(
+    input: torch.Tensor,
+    diagonal: int = 0,
+    *,
+    out: torch.Tensor | None = None,
+    variant: str | None = None,
+    config: Config | None = None,
+) -> torch.Tensor:
+    """A vector as the diagonal of a new matrix, or a matrix's diagonal, as `torch.diag`.
+
+    `variant` names a rung of `VARIANTS["diag"]`, and `config` sets its knobs.
+    """
+    checks.check_tensor("diag", "input", input)
+    diagonal = checks.whole_number("diag", "diagonal", diagonal)
+    choice = LADDER.request(variant, config)
+    if input.dim() not in (1, 2):
+        raise RuntimeError(
+            f"diag(): Supports 1D or 2D tensors. Got {input.dim()}D, of shape "
+            f"{tuple(input.shape)}; for batches use torch.diagonal or torch.diag_embed"
+        )
+    if out is not None:
+        check_out("diag", out, input, input.dtype, casts=False)
+    return _DIAG(input, diagonal, *choice, out=out)
+
+
+def _corner(diagonal: int) -> tuple[int, int]:
+    """The row and the column at which a diagonal starts."""
+    return (0, diagonal) if diagonal >= 0 else (-diagonal, 0)
+
+
+def _layout(x: torch.Tensor, diagonal: int, *choice: Any) -> Layout:
+    row, col = _corner(diagonal)
+    if x.dim() == 1:
+        size = x.shape[0] + row + col
+        return Layout((size, size), x.dtype)
+    return Layout((max(0, min(x.shape[0] - row, x.shape[1] - col)),), x.dtype)
+
+
+def _fill(out: torch.Tensor, x: torch.Tensor, diagonal: int, variant: Any, knobs: Any) -> None:
+    in_halves, gathers = x.dtype == torch.complex128, x.dim() == 2
+    if in_halves:  # wider than any of Triton's types
+        x, out = torch.view_as_real(x), torch.view_as_real(out)
+    elif x.dtype not in _NATIVE:
+        x, out = (each.view(_BY_WIDTH[each.element_size()]) for each in (x, out))
+    row, col = _corner(diagonal)
+    down, across = (x if gathers else out).stride()[:2]
+    first, step = row * down + col * across, down + across
+
+    if in_halves:
+        real = (x, out[:, 0]) if gathers else (x[:, 0], out)
+        _launch(*real, first, step, variant, knobs)
+        if gathers:
+            gather(x, out[:, 1], first + 1, step)
+        else:
+            scatter(x[:, 1], out, first + 1, step)
+    else:
+        _launch(x, out, first, step, variant, knobs)
+
+
+def _launch(
+    x: torch.Tensor, out: torch.Tensor, first: int, step: int, variant: Any, knobs: Any
+) -> None:
+    if variant is None:
+        launch_fastest(x, out, first, step)
+    else:
+        LADDER.launch(variant, knobs, x, out, first, step)
+
+
+_DIAG = Operator(
+    "diag(Tensor input, SymInt diagonal, str? variant, int[]? knobs) -> Tensor", _layout, _fill
+)
+
+
+@_DIAG.differentiate_with
+class _Gradient(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Any) -> torch.Tensor:
+        return _DIAG.registered(*args)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        x, ctx.diagonal, *ctx.choice = inputs
+        ctx.shape = x.shape
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+        if len(ctx.shape) == 1:
+            return _DIAG(grad, ctx.diagonal, *ctx.choice), None, None, None
+        (rows, cols), length = ctx.shape, grad.shape[0]
+        top, left = _corner(ctx.diagonal) if length else (0, 0)
+        margins = [left, cols - left - length, top, rows - top - length]
+        return torch.constant_pad_nd(_DIAG(grad, 0, *ctx.choice), margins), None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: torch.Tensor, *others: None) -> torch.Tensor:  # type: ignore[override]
+        return _DIAG(tangent, ctx.diagonal, *ctx.choice)

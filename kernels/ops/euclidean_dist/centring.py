@@ -1,0 +1,119 @@
+"""Readies both inputs for the tensor cores, in one launch.
+
+Moving the origin to the middle of the data changes no distance, and makes the norms as small as
+they can be, so that less cancels. Tensor cores have no fp32 product, so an fp32 row is scaled into
+fp16's range and split into a high and a low fp16 half, which keep 22 bits between them.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from kernels.indexing import cdiv, power_of_two_from
+from kernels.ops.euclidean_dist.tiles import batch_count, batch_strides, load_points, my_tile
+
+SAMPLES = tl.constexpr(8)  # rows of x1 whose mean is the centre
+LEAST_SQUARE = tl.constexpr(1e-30)  # below this, fp32 products start to underflow
+BLOCK_ROWS = 16
+
+
+class Centred(NamedTuple):
+    """The rows of x1 and then those of x2, for each batch, padded with zeros to `width`."""
+
+    points: torch.Tensor  # for fp32 input, each row is its high half and then its low half
+    norms: torch.Tensor  # squared; NaN marks a row that the tensor cores cannot be trusted with
+    units: torch.Tensor | None  # for fp32 input, what 1 in each row's halves stands for
+    width: int
+
+
+def centre(x1: torch.Tensor, x2: torch.Tensor, multiple: int) -> Centred:
+    (n, depth), m = x1.shape[-2:], x2.shape[-2]
+    rows, width = batch_count(x1) * (n + m), cdiv(depth, multiple) * multiple
+    norms = x1.new_empty(rows, dtype=torch.promote_types(x1.dtype, torch.float32))
+    if x1.dtype == torch.float32:
+        points, units = x1.new_empty((rows, 2 * width), dtype=torch.float16), x1.new_empty(rows)
+    else:
+        points, units = x1.new_empty((rows, width)), None
+    strides, step = (batch_strides(x1), batch_strides(x2)), min(power_of_two_from(width), 128)
+    centre_rows[(batch_count(x1) * cdiv(n + m, BLOCK_ROWS),)](
+        x1, x2, points, norms, units, n, m, depth, width, *strides, step, BLOCK_ROWS
+    )
+    return Centred(points, norms, units, width)
+
+
+@triton.jit
+def centre_rows(
+    x1_ptr: tl.tensor,
+    x2_ptr: tl.tensor,
+    points_ptr: tl.tensor,
+    norms_ptr: tl.tensor,
+    units_ptr: tl.tensor,
+    n: tl.tensor,
+    m: tl.tensor,
+    depth: tl.tensor,
+    width: tl.tensor,
+    x1_strides: tl.tuple,
+    x2_strides: tl.tuple,
+    STEP: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr,
+) -> None:
+    batch, first_row, _ = my_tile(n + m, 1, BLOCK_ROWS, 1)
+    rows = first_row + tl.arange(0, BLOCK_ROWS)[:, None]
+    inside, slots = rows < n + m, batch * (n + m) + rows
+
+    norms = tl.zeros((BLOCK_ROWS, 1), tl.float64)
+    for start in range(0, width, STEP):
+        d = start + tl.arange(0, STEP)[None, :]
+        x = load_centred(x1_ptr, x2_ptr, x1_strides, x2_strides, batch, rows, d, n, m, depth)
+        if units_ptr is None:
+            kept = x.to(points_ptr.dtype.element_ty)
+            tl.store(points_ptr + slots * width + d, kept, mask=inside & (d < width))
+            x = tl.where(kept.to(x.dtype) == x, x, float("nan"))  # 16 bits have none to lose
+        norms += tl.sum(x * x, axis=1, keep_dims=True)
+    tl.store(norms_ptr + slots, norms, mask=inside)
+
+    if units_ptr is not None:
+        # A power of two, so that dividing by it is exact: no coordinate then passes 2^15.
+        length = tl.sqrt(tl.maximum(norms.to(tl.float32), LEAST_SQUARE))
+        exponent = length.to(tl.int32, bitcast=True) & 0x7F800000
+        units = exponent.to(tl.float32, bitcast=True) * 2.0**-14
+        tl.store(units_ptr + slots, units, mask=inside)
+        for start in range(0, width, STEP):
+            d = start + tl.arange(0, STEP)[None, :]
+            x = load_centred(x1_ptr, x2_ptr, x1_strides, x2_strides, batch, rows, d, n, m, depth)
+            x *= tl.div_rn(1.0, units)
+            high = x.to(tl.float16)
+            high_ptr = points_ptr + slots * 2 * width + d
+            tl.store(high_ptr, high, mask=inside & (d < width))
+            tl.store(high_ptr + width, x - high.to(tl.float32), mask=inside & (d < width))
+
+
+@triton.jit
+def load_centred(
+    x1_ptr: tl.tensor,
+    x2_ptr: tl.tensor,
+    x1_strides: tl.tuple,
+    x2_strides: tl.tuple,
+    batch: tl.tensor,
+    rows: tl.tensor,
+    d: tl.tensor,
+    n: tl.tensor,
+    m: tl.tensor,
+    depth: tl.tensor,
+) -> tl.tensor:
+    """Rows of x1 and x2, stacked, less the centre. Every program works out the same centre."""
+    sampled = tl.arange(0, SAMPLES)[:, None].to(tl.int64) * n // SAMPLES
+    sample = load_points(x1_ptr, x1_strides, batch, sampled, d, d < depth)
+    centre = tl.sum(sample, axis=0, keep_dims=True) / SAMPLES
+    useful = tl.abs(centre) < float("inf")
+    if x1_ptr.dtype.element_ty.primitive_bitwidth == 16:
+        # A difference stays exact in 16 bits only between numbers of like size.
+        spread = tl.max(tl.abs(sample - centre), axis=0, keep_dims=True)
+        useful &= 8 * spread < tl.abs(centre)
+        centre = centre.to(x1_ptr.dtype.element_ty).to(tl.float32)
+    of_x1, of_x2 = rows < n, (rows >= n) & (rows < n + m)
+    a = load_points(x1_ptr, x1_strides, batch, rows, d, of_x1 & (d < depth))
+    b = load_points(x2_ptr, x2_strides, batch, rows - n, d, of_x2 & (d < depth))
+    return tl.where(of_x1, a, b) - tl.where(useful, centre, 0.0)

@@ -1,0 +1,110 @@
+"""What euclidean_dist accepts, the shape of its result and its gradient, whichever rung runs."""
+
+from typing import Any
+
+import torch
+
+from kernels import checks
+from kernels.dispatch import Operator
+from kernels.ops.euclidean_dist import LADDER, gradient, launch_fastest
+from kernels.outputs import Layout
+from kernels.variants import Config
+
+_OP = "euclidean_dist"
+
+
+def euclidean_dist(
+    x1: torch.Tensor, x2: torch.Tensor, *, variant: str | None = None, config: Config | None = None
+) -> torch.Tensor:
+    """The distance from every row of x1 (..., N, D) to every row of x2 (..., M, D).
+
+    Shapes follow `torch.cdist`. The answer stays accurate for rows that are close together.
+    `variant` names a rung of `VARIANTS["euclidean_dist"]`, and `config` sets its knobs.
+    """
+    for name, x in ("x1", x1), ("x2", x2):
+        checks.check_tensor(_OP, name, x)
+        if x.dim() < 2:
+            raise RuntimeError(
+                f"{_OP} only supports at least 2D tensors, but {name} has shape "
+                f"{tuple(x.shape)}; make it a row with .reshape(1, -1)"
+            )
+    choice = LADDER.request(variant, config)
+    checks.check_same_device(_OP, "x2", x2, x1)
+    if x1.dtype != x2.dtype or not x1.is_floating_point():
+        raise RuntimeError(
+            f"{_OP} only supports floating-point tensors of one dtype, not {x1.dtype} and "
+            f"{x2.dtype}; convert both with .float()"
+        )
+    checks.check_dtype(_OP, x1.dtype, checks.FLOATS)
+    if x1.shape[-1] != x2.shape[-1]:
+        raise RuntimeError(
+            f"{_OP}: x1 and x2 must have the same number of columns, not {x1.shape[-1]} and "
+            f"{x2.shape[-1]}; give each point as a row"
+        )
+    if x1.dim() == 2 and x2.dim() == 2:
+        return _DISTANCES(x1, x2, *choice)
+    batch = checks.broadcast(_OP, x1.shape[:-2], x2.shape[:-2])
+    x1, x2 = (x.expand(*batch, *x.shape[-2:]).flatten(0, -3) for x in (x1, x2))
+    return _DISTANCES(x1, x2, *choice).view(*batch, x1.shape[1], x2.shape[1])
+
+
+def _layout(x1: torch.Tensor, x2: torch.Tensor, *choice: Any) -> Layout:
+    return Layout((*x1.shape[:-1], x2.shape[-2]), x1.dtype)
+
+
+def _fill(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, variant: Any, knobs: Any) -> None:
+    if x1.shape[-1] == 0:
+        out.zero_()
+    elif variant is None:
+        launch_fastest(x1, x2, out)
+    else:
+        LADDER.launch(variant, knobs, x1, x2, out)
+
+
+_DISTANCES = Operator(
+    "euclidean_dist(Tensor x1, Tensor x2, str? variant, int[]? knobs) -> Tensor", _layout, _fill
+)
+_BACKWARD = Operator(
+    "euclidean_dist_backward(Tensor x1, Tensor x2, Tensor distances, Tensor grad) -> Tensor",
+    lambda x1, *others: Layout(x1.shape, x1.dtype),
+    lambda out, *tensors: gradient.launch(*tensors, out=out),
+)
+
+
+@_DISTANCES.differentiate_with
+class _Gradient(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Any) -> torch.Tensor:
+        return _DISTANCES.registered(*args)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        ctx.save_for_backward(*inputs[:2], output)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+        (x1, x2, distances), needed = ctx.saved_tensors, ctx.needs_input_grad
+        of_x1 = _BACKWARD(x1, x2, distances, grad) if needed[0] else None
+        of_x2 = _BACKWARD(x2, x1, distances.mT, grad.mT) if needed[1] else None
+        return of_x1, of_x2, None, None
+
+
+@_BACKWARD.differentiate_with
+class _NoSecondGradient(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Any) -> torch.Tensor:
+        return _BACKWARD.registered(*args)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        """There is nothing to keep."""
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> None:  # type: ignore[override]
+        raise NotImplementedError(
+            f"{_OP} has no second derivative; for that, use (x1[:, None] - x2).norm(dim=-1)"
+        )

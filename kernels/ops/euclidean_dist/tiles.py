@@ -1,0 +1,54 @@
+"""Finding, loading and storing the tiles of batched matrices."""
+
+import torch
+import triton
+import triton.language as tl
+
+from kernels.indexing import cdiv
+
+# Each addition may lose 2^-24 of an fp32 sum, and a squared distance may lose 4e-5 in all.
+_MOST_FP32_TERMS = 512
+
+
+def batch_strides(x: torch.Tensor) -> tuple[int, ...]:
+    """The strides of the batch, of a row and of a coordinate."""
+    return x.stride() if x.dim() == 3 else (0, *x.stride())
+
+
+def batch_count(x: torch.Tensor) -> int:
+    return x.shape[0] if x.dim() == 3 else 1
+
+
+def tile_count(out: torch.Tensor, rows: int, cols: int) -> int:
+    return batch_count(out) * cdiv(out.shape[-2], rows) * cdiv(out.shape[-1], cols)
+
+
+def sum_type(dtype: torch.dtype, terms: int) -> tl.dtype:
+    """The type in which so many additions, one after another, stay within the tolerance."""
+    return tl.float64 if dtype == torch.float64 or terms > _MOST_FP32_TERMS else tl.float32
+
+
+@triton.jit
+def my_tile(n: tl.tensor, m: tl.tensor, ROWS: tl.constexpr, COLS: tl.constexpr) -> tl.tuple:
+    """The batch, first row and first column of this program's tile of an (n, m) matrix.
+
+    The grid is flat because its other two axes stop at 65,535.
+    """
+    program, down, across = tl.program_id(0), tl.cdiv(n, ROWS), tl.cdiv(m, COLS)
+    batch, row, col = program // across // down, program // across % down, program % across
+    return batch.to(tl.int64), row.to(tl.int64) * ROWS, col.to(tl.int64) * COLS
+
+
+@triton.jit
+def load_points(
+    x_ptr: tl.tensor,
+    strides: tl.tuple,
+    batch: tl.tensor,
+    rows: tl.tensor,
+    coordinates: tl.tensor,
+    mask: tl.tensor,
+) -> tl.tensor:
+    """x[batch, rows, coordinates], in fp32 at least, and 0 where masked."""
+    offsets = batch * strides[0] + rows * strides[1] + coordinates.to(tl.int64) * strides[2]
+    x = tl.load(x_ptr + offsets, mask=mask, other=0.0)
+    return x.to(tl.float64 if x.dtype == tl.float64 else tl.float32)

@@ -1,0 +1,43 @@
+"""What every gcd kernel shares: its launch, and torch's sign for the most negative integer."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from kernels.indexing import cdiv, merge_axes
+
+
+def launch_over_pairs(
+    kernel: Any, x: torch.Tensor, y: torch.Tensor, out: torch.Tensor, BLOCK: int, num_warps: int
+) -> None:
+    total = out.numel()
+    sizes, (x_strides, y_strides), wide = merge_axes(out.shape, x.stride(), y.stride())
+    kernel[(cdiv(total, BLOCK),)](
+        x, y, out, total, sizes, x_strides, y_strides, wide, BLOCK, num_warps=num_warps
+    )
+
+
+@triton.jit
+def any_lane(condition: tl.tensor) -> tl.tensor:
+    return tl.max(condition.to(tl.int32)) > 0
+
+
+@triton.jit
+def with_torchs_sign(x: tl.tensor, y: tl.tensor, gcd: tl.tensor) -> tl.tensor:
+    """The most negative integer has no magnitude, so torch's Euclid may end below zero.
+
+    Only repeating its steps gives the same sign. A block with no such lane skips them.
+    """
+    if x.dtype.is_int_signed():
+        most_negative: tl.constexpr = -(1 << (x.dtype.primitive_bitwidth - 1))
+        least = tl.minimum(x, y)
+        if tl.min(least) == most_negative:
+            affected = least == most_negative
+            a, b = tl.where(affected, tl.abs(x), 0), tl.abs(y)
+            while any_lane(a != 0):
+                remainder = b % tl.where(a != 0, a, 1)
+                a, b = remainder, tl.where(a != 0, a, b)
+            gcd = tl.where(affected, b, gcd)
+    return gcd
