@@ -1,13 +1,11 @@
 """Every private name of Triton's compiler that the lab uses. Tried with Triton 3.6 and 3.9."""
 
 import functools
-import os
 import re
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import triton
@@ -15,11 +13,10 @@ from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.cache import triton_key
-from triton.runtime.jit import JITFunction, create_function_from_signature
+from triton.runtime.jit import create_function_from_signature
 
+from kernels.cpu.dependencies import Dependencies, dependencies_of, is_library
 from lab.compiler.cards import RESERVED_SHARED_BYTES, WARP_SIZE
-
-LIBRARY = str(Path(triton.__file__).parent)
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Specialisation:
     """A kernel with the types, alignments and constants of one launch. Equal ones compile alike."""
 
     key: tuple[Any, ...]
-    file: str = field(compare=False)
+    dependencies: Dependencies = field(compare=False)
     source: Any = field(compare=False)
     target: Any = field(compare=False)
     options: Any = field(compare=False)
@@ -57,17 +54,24 @@ def specialise(
     binder = create_function_from_signature(kernel.signature, kernel.params, backend)
     bound, kinds, extra = binder(*args, **kwargs)
     options, *signature = kernel._pack_args(backend, kwargs, bound, kinds, extra)
-    source, file = ASTSource(kernel, *signature), kernel.fn.__code__.co_filename
-    key = source.hash(), file, repr(kinds), repr(options)
-    return Specialisation(key, file, source, target, options)
+    # By identity, which `dependencies` keeps alive: a notebook can redefine any of them.
+    dependencies = dependencies_of(kernel, bound.values())
+    named = (*dependencies.functions, *(value for _, _, value in dependencies.bindings))
+    key = tuple(map(id, named)), repr(kinds), repr(options)
+    return Specialisation(key, dependencies, ASTSource(kernel, *signature), target, options)
 
 
 def compile_binary(launch: Specialisation) -> Binary:
+    """For a forked child only: it changes what Triton remembers about the kernel."""
+    functions = launch.dependencies.functions
+    for function in functions:
+        function.hash = None  # Triton would miss a helper that has been redefined since
     compiled = triton.compile(launch.source, launch.target, vars(launch.options))
     # Triton's disk cache ignores file names, so a hit may cite a notebook cell that is long gone.
-    cited = set(re.findall(r'loc\("([^"]*)":\d', compiled.asm["ttgir"]))
-    if launch.file not in cited or not all(Path(file).exists() for file in cited):
-        salted = f"{launch.source.hash()}-{launch.file}-{os.getppid()}"
+    files = [function.fn.__code__.co_filename for function in functions]
+    cited = re.findall(r'loc\("([^"]*)":\d', compiled.asm["ttgir"])
+    if not all(file in files or is_library(file) for file in set(cited)):
+        salted = repr((launch.source.hash(), files, triton.__file__, __file__))
         launch.source.hash = lambda: salted
         compiled = triton.compile(launch.source, launch.target, vars(launch.options))
     usage = _resource_usage(compiled.asm["cubin"], compiled.name)
@@ -81,23 +85,6 @@ def compile_binary(launch: Specialisation) -> Binary:
         spill_bytes=usage["STACK"],
         shared_bytes=compiled.metadata.shared + max(0, usage["SHARED"] - reserved),
     )
-
-
-def blame(error: BaseException, launch: Specialisation) -> tuple[str, int | None]:
-    """The front end's complaint, and its line in the innermost of the user's functions."""
-    kernel = launch.source.fn
-    candidates = (*kernel.__globals__.values(), kernel)
-    functions = {each.src: each for each in candidates if isinstance(each, JITFunction)}
-    line = None
-    while isinstance(error, triton.CompilationError):
-        function = functions.get(error.src)
-        if function is not None and hasattr(error.node, "lineno"):
-            decorators = len(function.raw_src) - len(function.src.splitlines())
-            line = function.starting_line_number + decorators + error.node.lineno - 1
-        if error.__cause__ is None:
-            return error.error_message or str(error), line
-        error = error.__cause__
-    return str(error) or repr(error), line
 
 
 @functools.cache

@@ -8,7 +8,6 @@ KIB = 1024
 WARP_SIZE = 32
 REGISTERS_PER_SM = 64 * KIB
 MAX_WARPS_PER_PROGRAM = 32
-MAX_GRID = (2**31 - 1, 65_535, 65_535)
 RESERVED_SHARED_BYTES = KIB  # the driver takes this much shared memory from each program
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from lab.compiler.adapter import LIBRARY
+from kernels.cpu.dependencies import is_library
 from lab.compiler.layouts import parse_layout, scalar_layout
 from lab.compiler.report import MemorySite, Place, SourceLine
 
@@ -38,12 +38,11 @@ class Instruction(NamedTuple):
 
 
 def source_lines(ttgir: str, ptx: str) -> tuple[SourceLine, ...]:
-    """Each line that produced code, kernel first. Triton's own functions count for their caller."""
+    """Each line that produced code, kernel first. A library's functions count for their caller."""
     produced: dict[tuple[str, int], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for column, instructions in enumerate((ttgir_instructions(ttgir), ptx_instructions(ptx))):
         for text, places in instructions:
-            own = next((place for place in places if not place.file.startswith(LIBRARY)), None)
-            if own is not None and own.line:
+            if places and (own := _in_own_code(places)).line and not is_library(own.file):
                 produced[own.file, own.line][column].append(text)
     files = list(dict.fromkeys(file for file, _ in produced))
     return tuple(
@@ -85,8 +84,7 @@ def memory_sites(ttgir: str, ptx: str, warps: int) -> tuple[MemorySite, ...]:
             shape, layout, held = (), scalar_layout(warps), size
         for _ in range(min(held // size, len(queue) - 1)):
             queue.popleft()
-        own = next((place for place in places if not place.file.startswith(LIBRARY)), places[-1])
-        sites.append(MemorySite(kind, own, shape, layout, opcode, size))
+        sites.append(MemorySite(kind, _in_own_code(places), shape, layout, opcode, size))
     return tuple(sites)
 
 
@@ -133,6 +131,10 @@ def ptx_instructions(ptx: str) -> Iterator[Instruction]:
                 callers[here] = places
         elif ";" in line and not line.startswith((".", "//")):
             yield Instruction(" ".join(line.partition("//")[0].split()), places)
+
+
+def _in_own_code(places: tuple[Place, ...]) -> Place:
+    return next((place for place in places if not is_library(place.file)), places[-1])
 
 
 def _global_accesses(ptx: str) -> Iterator[tuple[Kind, tuple[Place, ...], str, int]]:

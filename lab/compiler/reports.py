@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import triton
+
+from kernels.cpu.frontend import blame
 from lab.compiler import adapter
 from lab.compiler.cards import (
     DEFAULT_CARD,
-    MAX_GRID,
     MAX_WARPS_PER_PROGRAM,
     REGISTERS_PER_SM,
     WARP_SIZE,
@@ -68,9 +70,8 @@ def _card_under(*arguments: Any) -> Card:
 
 
 def _report(
-    kernel: Any, grid: Sequence[int], args: Sequence[Any], kwargs: Mapping[str, Any], card: Card
+    kernel: Any, grid: tuple[int, ...], args: Sequence[Any], kwargs: Mapping[str, Any], card: Card
 ) -> Report:
-    grid = tuple(map(int, grid))
     try:
         launch = adapter.specialise(kernel, args, kwargs, card.capability)
     except (AssertionError, KeyError, TypeError, ValueError) as error:
@@ -97,38 +98,40 @@ def _compiled(launch: adapter.Specialisation, card: Card) -> Report:
 
 
 def _binary(launch: adapter.Specialisation) -> adapter.Binary | Problem:
-    def attempt() -> adapter.Binary | Problem:
+    def attempt() -> adapter.Binary | tuple[str, int | None]:
         try:
             return adapter.compile_binary(launch)
+        except triton.CompilationError as error:
+            _, line, reason = blame(error, launch.dependencies.functions)
+            return reason, line
         except Exception as error:
-            return Problem("does-not-compile", *adapter.blame(error, launch))
+            return str(error), None
 
     try:
         result, printed = run_forked(attempt, COMPILE_SECONDS)
     except ChildFailed as failure:
         advice = "Smaller blocks, more warps or less unrolling give it less to do."
         return Problem("does-not-compile", f"the compiler {failure}. {advice}")
-    if isinstance(result, Problem) and result.line is None:
-        # The later stages print their reasons, and raise only to say that they failed.
-        if complaint := re.search(r"^(?!ptxas).*?:(\d+):\d+: error: (.*)", printed, re.MULTILINE):
-            return replace(result, message=complaint[2], line=int(complaint[1]))
-        if complaints := re.findall(r"^ptxas.*?(?:error|fatal) *: (.*)", result.message, re.M):
-            too_large = "too much" in complaints[0] or "Insufficient" in complaints[0]
-            kind = "out-of-resources" if too_large else "does-not-compile"
-            return Problem(kind, f"the assembler rejects the PTX: {complaints[0]}")
-    return result
+    return result if isinstance(result, adapter.Binary) else _rejection(*result, printed)
+
+
+def _rejection(reason: str, line: int | None, printed: str) -> Problem:
+    if complaint := re.search(r"^ptxas.*?(?:error|fatal) *: (.*)", reason, re.MULTILINE):
+        message = f"the assembler rejects the PTX: {complaint[1]}"
+        if re.search("too much|Insufficient", message):
+            return Problem("out-of-resources", message)
+        return Problem("does-not-compile", message)
+    # The passes after the front end print their reasons, and raise only to say that they failed.
+    if line is None and (complaint := re.search(r":(\d+):\d+: error: (.*)", printed)):
+        return Problem("does-not-compile", complaint[2], int(complaint[1]))
+    return Problem("does-not-compile", reason, line)
 
 
 def _refusal(report: Report) -> Problem | None:
     """Why the card would refuse to launch a kernel that compiles."""
     card, warps, registers = report.card, report.warps or 0, report.registers or 0
     shared_bytes = report.shared_bytes or 0
-    reasons = [
-        f"grid axis {axis} has {size:,} programs, and a GPU allows {limit:,}; "
-        "use larger blocks, or put the longest dimension on axis 0"
-        for axis, (size, limit) in enumerate(zip(report.grid, MAX_GRID, strict=False))
-        if size > limit
-    ]
+    reasons = []
     if shared_bytes > card.shared_bytes_per_program:
         reasons.append(
             f"a program needs {shared_bytes:,} bytes of shared memory, and the {card.name} gives "

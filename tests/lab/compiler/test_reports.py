@@ -51,13 +51,26 @@ def test_the_same_kernel_in_a_new_file_is_listed_from_that_file(tmp_path):
     source = (
         "import triton, triton.language as tl\n@triton.jit\ndef fill(p):\n    tl.store(p, 7.0)\n"
     )
-    for name in ("old.py", "né w.py"):
+    for name in ("old/fill.py", "né w/fill.py"):
+        (tmp_path / name).parent.mkdir()
         (tmp_path / name).write_text(source)
         fill = runpy.run_path(str(tmp_path / name))["fill"]
         (report,) = lab.compile_report(lambda kernel: kernel[(1,)](meta(1)), fill)
         (line,) = (line for line in report.lines if line.line == 4)
         assert (line.file, line.text) == (str(tmp_path / name), "    tl.store(p, 7.0)")
         assert line.ttgir and line.ptx
+
+
+def test_a_redefined_helper_is_noticed(monkeypatch):
+    x = meta(256, 256, dtype=torch.float16)
+    assert "-" not in lab.compile_report(square, x)[0].lines[-1].text
+
+    @triton.jit
+    def load_tile(pointers):
+        return -tl.load(pointers)
+
+    monkeypatch.setitem(matmul_kernel.fn.__globals__, "load_tile", load_tile)
+    assert "return -tl.load" in lab.compile_report(square, x)[0].lines[-1].text
 
 
 @triton.jit
@@ -108,7 +121,6 @@ def test_spills_are_reported():
         (lambda x: copy(x, num_warps=3), "does-not-compile", "power of 2"),
         (lambda x: copy(x, num_warp=4), "does-not-compile", "num_warp"),
         (lambda x: copy(x, num_warps=64), "out-of-resources", "num_warps"),
-        (lambda x: copy_kernel[(1, 70_000)](x, x, 16, 1, 512), "out-of-resources", "65,535"),
     ],
 )
 def test_a_launch_that_a_gpu_would_refuse(launch, kind, words):
@@ -137,6 +149,8 @@ def test_bad_ptx_is_caught_by_the_assembler(capfd):
 def test_bad_arguments():
     with pytest.raises(ValueError, match=r"'H1000'.*A100"):
         lab.compile_report(copy, meta(8), card="H1000")
+    with pytest.raises(RuntimeError, match="65,535"):
+        lab.compile_report(lambda x: copy_kernel[(1, 70_000)](x, x, 16, 1, 512), meta(8))
     with pytest.raises(TypeError, match="function that launches"):
         lab.compile_report(copy_kernel, meta(8))
 
