@@ -5,6 +5,7 @@ import linecache
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kernels.cpu.dependencies import is_library
@@ -71,7 +72,7 @@ def memory_sites(ttgir: str, ptx: str, warps: int) -> tuple[MemorySite, ...]:
     sites = []
     for text, places in ttgir_instructions(ttgir):
         kind = TTGIR_KINDS.get(re.sub(r"^%[^=]* = ", "", text).partition(" ")[0])
-        # The PTX of some Triton releases does not name a helper's callers.
+        # The PTX does not always name all of a helper's callers.
         queue = kind and (emitted.get((kind, places)) or emitted.get((kind, places[:1])))
         if not kind or not queue:
             continue
@@ -114,21 +115,22 @@ def ttgir_instructions(ttgir: str) -> Iterator[Instruction]:
 
 def ptx_instructions(ptx: str) -> Iterator[Instruction]:
     files = {n: _unescape(name, 8) for n, name in re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx)}
-    callers: dict[Place, tuple[Place, ...]] = {}
+    files |= {Path(file).name: file for file in files.values()}
+    chains: dict[Place, tuple[Place, ...]] = {}
     places: tuple[Place, ...] = ()
     inline = False
     for line in map(str.strip, ptx.partition(".section")[0].splitlines()):
         if line.endswith("inline asm"):
             inline = "begin" in line
-        elif line.startswith(".loc\t"):
-            # Inside inline assembly LLVM counts the assembly's own lines on top of the source's.
-            if not inline:
-                here, *caller = (
-                    Place(files.get(file, ""), int(row), int(column))
-                    for file, row, column in re.findall(r"(\d+) (\d+) (\d+)", line.split("//")[0])
-                )
-                places = (here, *(callers.get(caller[0], tuple(caller)) if caller else ()))
-                callers[here] = places
+        elif line.startswith(".loc\t") and not inline:  # inside, LLVM counts the assembly's lines
+            # Triton 3.9 names the nearest caller by its file's number; 3.6, all in a comment.
+            code, _, comment = line.partition("//")
+            named = re.findall(r"(\d+) (\d+) (\d+)", code)
+            named += re.findall(r"@\[ (.*?):(\d+):(\d+)", comment)
+            here, *callers = (Place(files.get(f, f), int(row), int(col)) for f, row, col in named)
+            if "inlined_at" in code:
+                callers = list(chains.get(callers[0], callers[:1]))
+            places = chains[here] = (here, *callers)
         elif ";" in line and not line.startswith((".", "//")):
             yield Instruction(" ".join(line.partition("//")[0].split()), places)
 

@@ -1,3 +1,4 @@
+import re
 import runpy
 
 import pytest
@@ -42,8 +43,9 @@ def test_each_line_has_the_code_that_it_became():
     assert sum("st.global" in code for code in store.ptx) == report.ptx.count("st.global")
     assert any("cp.async" in code for code in helper.ptx)
     # tl.cdiv is written in Triton's own library, and counts for the line that calls it.
-    loop = lines["for step in range(tl.cdiv(n, DEPTH)):"].ttgir
-    assert any("arith.divsi" in op for op in loop) and any("scf.for" in op for op in loop)
+    loop = lines["for step in range(tl.cdiv(n, DEPTH)):"]
+    assert all(any(name in op for op in loop.ttgir) for name in ("arith.divsi", "scf.for"))
+    assert any(re.match(r"add\.s32 .*, 31;", code) for code in loop.ptx)
     assert {line.file for line in report.lines} == {matmul_kernel.fn.__code__.co_filename}
 
 
