@@ -1,0 +1,64 @@
+"""What to change, for the compile errors that people meet most."""
+
+import re
+
+_ADVICE = {
+    r"num_warps": "Use 1, 2, 4, 8, 16 or 32 warps.",
+    r"power of 2|power of two": (
+        "Round the size up with triton.next_power_of_2 on the host, and mask the extra lanes."
+    ),
+    r"must be of type tl\.constexpr|must have type `?constexpr": (
+        "A block's size must be known at compile time: annotate the argument as tl.constexpr."
+    ),
+    r"node type: (Break|Continue)": (
+        "Triton has no break or continue. Use a while loop with that condition, or an if around "
+        "the rest of the body."
+    ),
+    r"[Ll]oop-carried variable": (
+        "Start the variable with the type and shape that it has in the loop, such as 0.0 or "
+        "tl.zeros([BLOCK], tl.float32)."
+    ),
+    r"more than one value is ambiguous|Unsupported conditional": (
+        "An `if` decides for the whole program. Choose lane by lane with tl.where(condition, a, b)."
+    ),
+    r"[Mm]ismatched type|then block|initial value for": (
+        "Give the variable the same type and shape in both branches, with .to() or tl.full."
+    ),
+    r"return.* inside": "Set a flag that ends the loop, and return after it.",
+    r"Cannot access global variable": (
+        "Pass the value as an argument, or define the global as tl.constexpr(value)."
+    ),
+    r"is not defined": (
+        "Check the spelling. A variable made inside an if or a loop must be set before it too."
+    ),
+    r"incompatible dimensions|[Cc]annot broadcast|rank mismatch": (
+        "Make the shapes agree; x[:, None] and x[None, :] add the axis to broadcast along."
+    ),
+    r"cannot be block type if pointer": (
+        "Add a block of offsets to the pointer, or reduce the value to a scalar first."
+    ),
+    r"Unsupported ptr type": "The first argument must be a pointer, such as x_ptr + offsets.",
+    r"exceeds triton maximum": "Use smaller blocks, and loop or launch more programs.",
+    r"required positional|multiple values|positional arguments? but|unrecognised": (
+        "Make the launch's arguments match the kernel's parameters."
+    ),
+    r"[Uu]nsupported type|failed to specialize": (
+        "Pass torch tensors, numbers, booleans, None, or tuples of those. Other values must be "
+        "annotated as tl.constexpr."
+    ),
+    r"'(int|constexpr)' object has no attribute": (
+        "An integer argument that equals 1 becomes a constant. Use tl.cast(x, dtype), not x.to()."
+    ),
+    r"Expected dtype": "Convert the operand first, as in x.to(tl.float32).",
+    r"unsupported tensor index": (
+        "A block cannot be indexed. Load what you need, or pick it with tl.where and tl.sum."
+    ),
+    r"Unsupported function referenced|Did you forget to add @triton\.jit": (
+        "A kernel can call only tl functions and other @triton.jit functions."
+    ),
+}
+
+
+def advice_for(reason: str) -> str:
+    matches = (advice for pattern, advice in _ADVICE.items() if re.search(pattern, reason))
+    return next(matches, "Change this line as the message says; a GPU would refuse it too.")

@@ -1,0 +1,242 @@
+"""The adapter: every private name of Triton that the executor needs is used here and only here."""
+
+import ast
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.compiler.code_generator import CodeGenerator
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import (
+    JITCallable,
+    JITFunction,
+    TensorWrapper,
+    create_function_from_signature,
+)
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from kernels.cpu.ir import Op
+from kernels.cpu.source import Source
+
+TARGET = GPUTarget("cuda", 90, 32)
+LIBRARY = str(Path(triton.__file__).parent) + "/"
+# Before 3.8, tl.histogram looks only at a value's low bits; since, it drops what is out of range.
+HISTOGRAM_WRAPS = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8)
+_MARK = "kernel-lab mark "
+
+# Launching
+
+
+def replace_launchers(
+    launch: Callable[..., Any], autotune: Callable[..., Any]
+) -> Callable[[], None]:
+    """Send launches through functions that get Triton's own method first. Returns the undo."""
+    originals = JITFunction.run, Autotuner.run
+    JITFunction.run = functools.partialmethod(_through, launch, originals[0])
+    Autotuner.run = functools.partialmethod(_through, autotune, originals[1])
+
+    def undo() -> None:
+        JITFunction.run, Autotuner.run = originals
+
+    return undo
+
+
+def _through(self: Any, route: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return route(original, self, args, kwargs)
+
+
+def run_hooks(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    for hook in kernel.pre_run_hooks:
+        hook(*args, **kwargs)
+
+
+def tuner_configs(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    if tuner.early_config_prune is None or len(tuner.configs) == 1:
+        return tuner.configs
+    named = dict(zip(tuner.arg_names, args, strict=False))
+    return list(tuner.early_config_prune(tuner.configs, named, **kwargs))
+
+
+def run_config(tuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Launch as an autotuner does once it has chosen. Its cache is left alone."""
+    tuner.best_config = config
+    if config.pre_hook is not None:
+        config.pre_hook(dict(zip(tuner.arg_names, args, strict=False), **kwargs) | config.all_kwargs())
+    return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+
+
+def unwrapped(value: Any) -> Any:
+    """The tensor behind triton.reinterpret or a descriptor; any other value as it is."""
+    while isinstance(value, TensorWrapper | TensorDescriptor):
+        value = value.base
+    return value
+
+
+def is_descriptor(value: Any) -> bool:
+    return isinstance(value, TensorDescriptor)
+
+
+# Source
+
+
+def is_jit(value: Any) -> bool:
+    return isinstance(value, JITCallable)
+
+
+def source_of(function: Any) -> Source:
+    lines = tuple(line.rstrip("\r\n") for line in function.raw_src)
+    file = function.fn.__code__.co_filename
+    return Source(function.__name__, file, function.starting_line_number, lines)
+
+
+def line_of(function: Any, line_in_src: int = 1) -> int:
+    """Triton counts from the `def`, having cut off the decorators."""
+    decorators = len(function.raw_src) - len(function.src.rstrip("\n").split("\n"))
+    return function.starting_line_number + decorators + line_in_src - 1
+
+
+def blame(error: BaseException, functions: Sequence[Any]) -> tuple[Any, int, str]:
+    """The innermost of the functions that an error passed through, the line, and the reason."""
+    function, line, reason = functions[0], line_of(functions[0]), ""
+    link: BaseException | None = error
+    while link is not None:
+        if isinstance(link, triton.CompilationError):
+            reason = link.error_message or reason
+            owner = next((f for f in functions if f.src == link.src), None)
+            if owner is not None and hasattr(link.node, "lineno"):
+                function, line = owner, line_of(owner, link.node.lineno)
+        else:
+            reason = str(link) or reason or type(link).__name__
+        link = link.__cause__
+    return function, line, reason
+
+
+def is_static_assertion(error: BaseException | None) -> bool:
+    return isinstance(error, CompileTimeAssertionFailure)
+
+
+# Compiling
+
+
+@functools.cache
+def _backend() -> Any:
+    return make_backend(TARGET)
+
+
+def binder_of(kernel: Any) -> Callable[..., Any]:
+    """A function from a launch's arguments to (them by name, their kinds, the options left)."""
+    return create_function_from_signature(kernel.signature, kernel.params, _backend())
+
+
+def wants_debug(kernel: Any, kwargs: Mapping[str, Any]) -> bool:
+    return bool(kwargs.get("debug", kernel.debug) or triton.knobs.runtime.debug)
+
+
+def generic_ir(kernel: Any, bound: tuple[Any, Any, Any], debug: bool) -> str:
+    """The front end's TTIR in MLIR's generic form. No pass has run, so nothing is folded away."""
+    backend, (named, kinds, given) = _backend(), bound
+    # Assertions are always compiled, and the executor decides whether they count.
+    settings = {"enable_fp_fusion": True, "sanitize_overflow": debug, **given, "debug": True}
+    settings["sanitize_overflow"] &= debug
+    options, *specialisation = kernel._pack_args(backend, settings, named, kinds, given)
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    codegen, modules = backend.get_codegen_implementation(options), backend.get_module_map()
+    module = ASTSource(kernel, *specialisation).make_ir(TARGET, options, codegen, modules, context)
+    if not module.verify():
+        raise ValueError("the compiler's verifier rejects the kernel, and has printed why")
+    # MLIR prints an invalid module in the generic form, and an attribute with no dialect is a
+    # harmless way to be invalid.
+    module.set_attr("generic", ir.builder(context).get_bool_attr(True))
+    return module.str()
+
+
+# Marks: after each statement, a print op that holds the variables in scope, for stepping.
+
+
+@dataclass(frozen=True)
+class Mark:
+    function: Any
+    statement: ast.stmt
+    entering: bool  # the mark is inside a compound statement, not after it
+    tensors: tuple[tuple[str, str], ...]  # the name and the dtype of each operand
+    constants: Mapping[str, bool | int | float]
+    assigned: tuple[str, ...]
+
+
+def is_mark(op: Op) -> bool:
+    return op.name == "print" and op.attributes["prefix"].startswith(_MARK)
+
+
+def mark_number(op: Op) -> int:
+    return int(op.attributes["prefix"].removeprefix(_MARK))
+
+
+_marking_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def marking(functions: Sequence[Any]) -> Iterator[list[Mark]]:
+    """Kernels that this thread compiles inside get marks in these functions."""
+    marks: list[Mark] = []
+    thread, enclosing = threading.get_ident(), []
+
+    def visit_statements(generator: Any, statements: Any) -> None:
+        function = generator.jit_fn
+        if threading.get_ident() != thread or not any(function is f for f in functions):
+            return original(generator, statements)
+        inside = [statement for owner, statement in enclosing if owner is generator]
+        _mark(generator, marks, inside[-1] if inside else function.parse().body[0], True, {})
+        for statement in statements if isinstance(statements, list | tuple) else [statements]:
+            before = dict(_variables(generator.lscope))
+            if isinstance(statement, ast.Return):
+                _mark(generator, marks, statement, False, before)
+                return original(generator, [statement])
+            enclosing.append((generator, statement))
+            original(generator, [statement])
+            enclosing.pop()
+            _mark(generator, marks, statement, False, before)
+        return None
+
+    with _marking_lock:
+        original = CodeGenerator.visit_compound_statement
+        CodeGenerator.visit_compound_statement = visit_statements
+        try:
+            yield marks
+        finally:
+            CodeGenerator.visit_compound_statement = original
+
+
+def _variables(scope: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in scope.items():
+        if isinstance(value, tl.tuple):
+            yield from _variables({f"{name}[{i}]": x for i, x in enumerate(value.values)})
+        elif isinstance(value, tl.tensor):
+            if not (value.dtype.is_ptr() and value.dtype.element_ty.is_block()):
+                yield name, value
+        elif isinstance(value, tl.constexpr) and isinstance(value.value, int | float):
+            yield name, value.value
+
+
+def _mark(
+    generator: Any, marks: list[Mark], statement: ast.stmt, entering: bool, before: dict[str, Any]
+) -> None:
+    variables = dict(_variables(generator.lscope))
+    tensors = {name: x for name, x in variables.items() if isinstance(x, tl.tensor)}
+    constants = {name: x for name, x in variables.items() if name not in tensors}
+    assigned = tuple(name for name, x in variables.items() if before.get(name) is not x)
+    dtypes = tuple((name, str(x.dtype)) for name, x in tensors.items())
+    handles = [x.handle for x in tensors.values()]
+    generator.builder.create_print(f"{_MARK}{len(marks)}", False, handles, [0] * len(handles))
+    marks.append(Mark(generator.jit_fn, statement, entering, dtypes, constants, assigned))

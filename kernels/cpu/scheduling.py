@@ -1,0 +1,50 @@
+"""Runs all the programs of a launch, batch after batch, and lets those that wait take turns."""
+
+import math
+
+import numpy as np
+
+from kernels.cpu.control import Running, run_region
+from kernels.cpu.events import Call, Observer
+from kernels.cpu.faults import Fault
+from kernels.cpu.frames import Batch, Frame, Run
+
+# The most programs that an H100 holds at once: 32 on each of 132 SMs. Programs that all wait for
+# one beyond these would wait for ever there too.
+RESIDENT = 32 * 132
+
+
+def run_programs(call: Call, observer: Observer | None) -> None:
+    run = Run(call, observer or Observer(), observed=observer is not None)
+    plan, total = call.compiled.plan, math.prod(call.grid)
+    unstarted = iter(range(0, total, plan.batch))
+    waiting: list[tuple[np.ndarray, Running]] = []
+
+    def resume(programs: np.ndarray, running: Running) -> Fault | None:
+        """Run until the batch ends or waits; return its complaint if it is stuck."""
+        try:
+            stuck = next(running)
+        except StopIteration:
+            run.observer.retired(programs)
+            return None
+        waiting.append((programs, running))
+        return stuck
+
+    call.memory.watchers += plan.waits
+    with np.errstate(all="ignore"):
+        while True:
+            changes = call.memory.changes
+            # Back and forth, so that a chain of waits unwinds in one sweep, whichever way it runs.
+            sweep = waiting[::-1]
+            waiting.clear()
+            complaints = [resume(*entry) for entry in sweep]
+            while len(waiting) < RESIDENT and (first := next(unstarted, None)) is not None:
+                programs = np.arange(first, min(first + plan.batch, total))
+                frame = Frame(Batch(run, programs), programs)
+                resume(programs, run_region(frame, plan.module.kernel, call.values))
+                complaints.append(None)
+            if not waiting:
+                return
+            stuck = [complaint for complaint in complaints if complaint]
+            if len(stuck) == len(complaints) and call.memory.changes == changes:
+                raise min(stuck, key=lambda fault: fault.program or 0)
