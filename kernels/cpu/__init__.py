@@ -5,6 +5,6 @@ ones. NumPy then runs that IR for many programs at once. docs/executor.md maps t
 """
 
 from kernels.cpu.faults import Fault
-from kernels.cpu.hook import executing, intercepting
+from kernels.cpu.hook import executing, intercepting, is_routing
 
-__all__ = ["Fault", "executing", "intercepting"]
+__all__ = ["Fault", "executing", "intercepting", "is_routing"]

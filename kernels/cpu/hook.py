@@ -51,6 +51,11 @@ def intercepting(handler: Handler) -> AbstractContextManager[None]:
     return _routed(_Route(handler=handler))
 
 
+def is_routing() -> bool:
+    """Whether this thread is inside `executing` or `intercepting`."""
+    return _thread.route is not None
+
+
 @contextlib.contextmanager
 def _routed(route: _Route) -> Iterator[None]:
     """Triton is patched only while some thread needs it, so GPU launches otherwise pay nothing."""
