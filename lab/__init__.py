@@ -5,6 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lab.compiler.reports import compile_report as compile_report
+    from lab.exercises import EXERCISES as EXERCISES
+    from lab.sweeps.results import load_sweep as load_sweep
+    from lab.sweeps.run import sweep as sweep
+    from lab.timing.records import SweepError as SweepError
+    from lab.tracing.tracer import trace as trace
     from lab.widgets.explorer import explore as explore
     from lab.widgets.show import show as show
 
@@ -12,8 +17,13 @@ if TYPE_CHECKING:
 # `kernel-lab doctor` starts even where torch does not.
 _HOMES = {
     "compile_report": "lab.compiler.reports",
+    "EXERCISES": "lab.exercises",
     "explore": "lab.widgets.explorer",
+    "load_sweep": "lab.sweeps.results",
+    "sweep": "lab.sweeps.run",
+    "SweepError": "lab.timing.records",
     "show": "lab.widgets.show",
+    "trace": "lab.tracing.tracer",
 }
 __all__ = sorted(_HOMES)
 

@@ -60,7 +60,7 @@ DIFF = Op(
             "8192×8192 float32, dim=0",
             like={"dim": 0},
         ),
-        Workload("one long row", partial(inputs, (2**24,), (5003,), 1, -1), "2^24 float32"),
+        Workload("one long row", partial(inputs, (2**22,), (5003,), 1, -1), "2^22 float32"),
         Workload(
             "third order",
             partial(inputs, SQUARE, SMALL, 3, -1),

@@ -108,10 +108,21 @@ class Point(Trial):
     timing: Timing | None = None
     launches: tuple[Resources, ...] = ()
 
-    @property
-    def heaviest(self) -> Resources | None:
-        """The launch that takes the most registers."""
-        return max(self.launches, key=lambda launch: launch.registers, default=None)
+
+@dataclass(frozen=True)
+class Rerun:
+    point: str  # its id
+    status: Status
+    reason: str | None
+    timing: Timing | None
+
+
+@dataclass(frozen=True)
+class Final:
+    """A workload's leaders, checked and timed again in turns."""
+
+    name: str  # the workload's
+    reruns: tuple[Rerun, ...]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The tuning bench: check and time a space of configs, keep the results, and draw them."""

@@ -1,0 +1,112 @@
+"""Runs trials on this machine: compiling on every core, and timing one at a time on each GPU."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import replace
+from queue import LifoQueue
+from typing import Generic, TypeVar
+
+from lab.compiler.reports import COMPILE_SECONDS
+from lab.sweeps.plan import Job
+from lab.timing.bench import CompileAhead, Outcome
+from lab.timing.records import Baseline, Machine, Point, SweepError, Trial
+from lab.timing.station import Station, find_gpus, machine_of
+from lab.timing.worker import Worker, WorkerDied, WorkerTimedOut
+
+_COMPILER_NICENESS = 10  # the worker that is timing must never wait for a core
+
+T = TypeVar("T", Station, Worker)
+
+
+class _Pool(Generic[T]):
+    """A thread for each member, which it borrows for one task at a time."""
+
+    def __init__(self, members: Sequence[T]) -> None:
+        self.members: Sequence[T] = members
+        self.threads = ThreadPoolExecutor(len(members), thread_name_prefix="sweep")
+        self._idle: LifoQueue[T] = LifoQueue()
+        for member in reversed(members):
+            self._idle.put(member)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[T]:
+        member = self._idle.get()
+        try:
+            yield member
+        finally:
+            self._idle.put(member)
+
+    def close(self) -> None:
+        self.threads.shutdown(cancel_futures=True)
+        for member in self.members:
+            member.close()
+
+
+class Crew:
+    def __init__(self, job: Job) -> None:
+        self._job, self._stop = job, threading.Event()
+        gpus, cores = find_gpus(), len(os.sched_getaffinity(0))
+        self._gpu = gpus[0] if gpus else None
+        self.machine = machine_of(self._gpu)
+        self._stations = _Pool([Station(gpu, self._stop) for gpu in gpus or [None] * cores])
+        self._compilers = _Pool([Worker("", self._stop, _COMPILER_NICENESS) for _ in range(cores)])
+
+    def describe(self) -> Machine:
+        """The machine, with its roofs measured."""
+        with self._stations.borrowed() as station:
+            return replace(self.machine, roofs=station.roofs()) if self._gpu else self.machine
+
+    def run(self, trials: Sequence[Trial]) -> Iterator[Baseline | Point]:
+        """The baseline of each workload, and then the points as they finish."""
+        compiling: dict[str, Future[Outcome]] = {}
+        for workload in dict.fromkeys(trial.workload for trial in trials):
+            parcel = self._job.parcels[workload]
+            with self._stations.borrowed() as station:
+                if self._gpu:
+                    stand_ins, submit = station.stand_ins(parcel), self._compilers.threads.submit
+                    for trial in (each for each in trials if each.workload == workload):
+                        compiling[trial.id] = submit(self._compile, trial, stand_ins)
+                baseline = station.survey(parcel)
+            yield baseline
+        submit_point = self._stations.threads.submit
+        points = [submit_point(self._point, trial, compiling.get(trial.id)) for trial in trials]
+        for future in as_completed(points):
+            yield future.result()
+
+    def run_in_turn(self, trials: Sequence[Trial]) -> list[Point]:
+        """In order and on one GPU, for a fair comparison."""
+        with self._stations.borrowed() as station:
+            return [self._as_point(trial, self._attempt(station, trial)) for trial in trials]
+
+    def close(self) -> None:
+        self._stop.set()
+        self._compilers.close()
+        self._stations.close()
+
+    def _compile(self, trial: Trial, stand_ins: bytes) -> Outcome:
+        assert self._gpu is not None
+        parcel, seconds = self._job.parcels[trial.workload], COMPILE_SECONDS + self._job.timeout
+        with self._compilers.borrowed() as worker:
+            try:
+                worker.load(
+                    parcel, CompileAhead, parcel, stand_ins, self._gpu.card, seconds=seconds
+                )
+                return worker.call("attempt", trial, seconds=seconds)
+            except (SweepError, WorkerDied, WorkerTimedOut):
+                return Outcome("ok")  # only a head start: the real launch compiles too
+
+    def _point(self, trial: Trial, compiling: Future[Outcome] | None) -> Point:
+        compiled = compiling.result() if compiling else None
+        with self._stations.borrowed() as station:
+            outcome = self._attempt(station, trial)
+        return self._as_point(trial, outcome.given(compiled) if compiled else outcome)
+
+    def _attempt(self, station: Station, trial: Trial) -> Outcome:
+        return station.attempt(self._job.parcels[trial.workload], trial, self._job.timeout)
+
+    def _as_point(self, trial: Trial, outcome: Outcome) -> Point:
+        kernel_hash = self._job.hashes[trial.variant]
+        return Point(trial.workload, trial.variant, trial.config, kernel_hash, **vars(outcome))

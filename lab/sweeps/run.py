@@ -1,0 +1,175 @@
+"""`lab.sweep`: plan the trials, skip those already in the file, run the rest, hold the finals."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import lab
+from lab.ops import find_op
+from lab.sweeps import plan, ranking
+from lab.sweeps.crew import Crew
+from lab.sweeps.journal import Journal
+from lab.sweeps.progress import Clock, Progress, TerminalBar
+from lab.sweeps.remote import RemoteCrew
+from lab.sweeps.results import Sweep
+from lab.timing.records import Baseline, Point, Trial
+from lab.timing.subjects import Subject, of_launcher, of_op
+from lab.timing.sweep_format import Log, Row
+
+
+def sweep(
+    target: str | Callable[..., Any],
+    /,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    space: Any = None,
+    workloads: Any = None,
+    variants: str | Iterable[str] | None = None,
+    reference: Callable[..., Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    operations: Callable[..., int] | None = None,
+    timeout: float = 30,
+    executor: Executor | None = None,
+) -> Sweep:
+    """Check every config of a space against a reference, and time those that are right.
+
+    `target` is one of the lab's ops or its name, or your own launcher. A launcher is called as
+    `launcher(*args, **config)` and must return what `reference(*args)` does, to within `rtol` and
+    `atol`; `operations(*args)` counts its arithmetic, for the roofline.
+
+    `space` maps each knob to its values, or lists configs. `workloads` is a tuple of arguments, a
+    function from a device to one, or a dict of either by name; for an op it may also name some of
+    the op's own. `out` is the file to append to and to resume from. `timeout` is in seconds for
+    each point. With an `executor`, batches of points run wherever it sends them.
+
+    With no GPU each config is checked and compiled, and none is timed. An interrupt returns what
+    has been measured.
+    """
+    if (op := find_op(target)) is not None:
+        if any(each is not None for each in (reference, rtol, atol, operations)):
+            raise ValueError(
+                f"{op.name} brings its own reference, rtol, atol and operations; leave them out"
+            )
+        subject = of_op(op, op.workloads[0].name if workloads is None else workloads)
+        settings, explore = plan.op_settings(op, variants, space), None
+    else:
+        if not callable(reference) or space is None or workloads is None or variants is not None:
+            raise TypeError(
+                "a launcher's sweep needs reference=, space= and workloads=, and has no variants; "
+                'try lab.sweep(add, reference=torch.add, space={"BLOCK": [256]}, workloads=(x, y))'
+            )
+        assert not isinstance(target, str)
+        subject = of_launcher(target, workloads, reference, rtol, atol, operations)
+        settings = plan.launcher_settings(target, subject.name, space)
+        explore = functools.partial(_explore_launcher, target, subject)
+    if not isinstance(executor, Executor | None):
+        raise TypeError(
+            f"executor={executor!r} is not a concurrent.futures executor; "
+            "for Dask, pass client.get_executor()"
+        )
+    trials, job = plan.trials_of(subject, settings), plan.job_of(subject, timeout)
+    with ExitStack() as stack:
+        journal = None
+        if out is not None:
+            journal = stack.enter_context(closing(Journal(Path(out).expanduser())))
+            hashes = {name: parcel.hash for name, parcel in job.parcels.items()}
+            journal.check_code(subject.name, subject.variants, hashes)
+        run = _Run(subject.name, trials, journal)
+        crew = Crew(job) if executor is None else RemoteCrew(job, executor)
+        finished = run.with_crew(stack.enter_context(closing(crew)))
+    return Sweep(run.log, not finished, explore)
+
+
+class _Run:
+    log: Log
+
+    def __init__(self, subject: str, trials: list[Trial], journal: Journal | None) -> None:
+        self._subject, self._trials, self._journal = subject, trials, journal
+        self._done = 0
+        self._show = _reporter(subject)
+        self._show(Progress(None, 0, len(trials), "starting"))
+
+    def with_crew(self, crew: Crew | RemoteCrew) -> bool:
+        """Run to the end, and say so, or to an interrupt."""
+        ending = "stopped by an error"
+        try:
+            machine, journal = crew.describe(), self._journal
+            self.log = (
+                journal.begin(self._subject, machine) if journal else Log(self._subject, machine)
+            )
+            self._first_round(crew)
+            self._finals(crew)
+            ending = "finished"
+        except KeyboardInterrupt:
+            ending = "interrupted; what was measured is kept"
+            if not hasattr(self, "log"):
+                raise
+        finally:
+            self._report(stage=ending)
+        return ending == "finished"
+
+    def _first_round(self, crew: Crew | RemoteCrew) -> None:
+        known = {point.id for point in self.log.points}
+        remaining = [trial for trial in self._trials if trial.id not in known]
+        self._done, clock = len(self._trials) - len(remaining), Clock()
+        if self._done and remaining:
+            self._report(stage="resuming")
+        for row in crew.run(remaining):
+            if not isinstance(row, Baseline):
+                self._keep(row)
+                self._done += 1
+                self._report(seconds_left=clock.seconds_for(len(self._trials) - self._done))
+            elif self.log.baseline(row.name) is None:
+                self._keep(row)
+
+    def _finals(self, crew: Crew | RemoteCrew) -> None:
+        undecided = [
+            workload
+            for workload in dict.fromkeys(trial.workload for trial in self._trials)
+            if ranking.leaders(self.log, workload) and not ranking.current_final(self.log, workload)
+        ]
+        if undecided:
+            self._report(stage="measuring the leaders again")
+        for workload in undecided:
+            rounds = crew.run_in_turn(ranking.leaders(self.log, workload) * ranking.ROUNDS)
+            self._keep(ranking.final_of(workload, rounds))
+
+    def _keep(self, row: Row) -> None:
+        if self._journal:
+            self._journal.append(row)
+        self.log = self.log.plus(row)
+
+    def _report(self, stage: str = "", seconds_left: float | None = None) -> None:
+        log = getattr(self, "log", None)
+        self._show(Progress(log, self._done, len(self._trials), stage, seconds_left))
+
+
+def _reporter(subject: str) -> Callable[[Progress], None]:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if not hasattr(shell, "kernel"):
+        return TerminalBar()
+    from lab.sweeps.progress_panel import ProgressPanel
+
+    return ProgressPanel.displayed(subject).report
+
+
+def _explore_launcher(
+    launcher: Callable[..., Any], subject: Subject, log: Log, point: Point
+) -> Any:
+    """The picture is of the smallest workload, and the timings are of any."""
+    configs = [each.config for each in log.points]
+    space = {
+        knob: list(dict.fromkeys(config[knob] for config in configs if knob in config))
+        for knob in point.config
+    }
+    builders = {workload.name: workload.build for workload in subject.workloads}
+    sizes = {baseline.name: baseline.elements for baseline in log.baselines}
+    args = builders[min(builders, key=lambda name: sizes.get(name, 0))]("cpu")
+    args = args if isinstance(args, tuple | list) else (args,)
+    return lab.explore(launcher, *args, space=space, config=point.config, workloads=builders)

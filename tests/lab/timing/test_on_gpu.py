@@ -1,0 +1,122 @@
+"""What only a card can show. No kernel here hangs or touches memory that is not its own."""
+
+import threading
+import time
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import globaltimer
+from triton.testing import do_bench
+
+import lab
+from lab.ops import OPS
+from lab.sweeps import crew
+from lab.timing.live import LiveTimer
+from lab.timing.lock import gpu_lock
+from lab.timing.station import find_gpus
+from lab.timing.subjects import of_launcher, of_op
+from lab.timing.timer import time_torch
+from tests.lab.launchers import DOUBLING, double, doubled, ramp
+
+pytestmark = pytest.mark.gpu
+
+
+@triton.jit
+def wait_kernel(microseconds):
+    start = globaltimer()
+    now = start
+    while now - start < 1000 * microseconds.to(tl.int64):
+        now = globaltimer()
+
+
+def waiting(x, microseconds):
+    wait_kernel[(1,)](microseconds)
+    return double(x)
+
+
+def hog(x, stages):
+    out = torch.empty_like(x)
+    product_kernel[(1,)](x, out, len(x), 128, num_stages=stages)
+    return out
+
+
+@triton.jit
+def product_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    cells = tl.arange(0, BLOCK)[:, None] * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros((BLOCK, BLOCK), tl.float32)
+    for _ in range(0, n, BLOCK):
+        total += tl.dot(tl.load(x_ptr + cells), tl.load(x_ptr + cells).T)
+        x_ptr += n - BLOCK
+    tl.store(out_ptr + cells, total)
+
+
+def test_the_timer_agrees_with_do_bench():
+    x = torch.randn(2**26, device="cuda")
+    with gpu_lock(find_gpus()[0].uuid, threading.Event()):
+        theirs = 1000 * do_bench(x.neg, warmup=5, rep=20, return_mode="median")
+        assert time_torch(x.neg).median_us == pytest.approx(theirs, rel=0.05)
+
+
+def test_a_slow_host_adds_nothing_to_a_timing():
+    x = torch.randn(2**22, device="cuda")
+
+    def pair(pause):
+        x.neg()
+        until = time.perf_counter() + pause
+        while time.perf_counter() < until:
+            pass
+        x.neg()
+
+    with gpu_lock(find_gpus()[0].uuid, threading.Event()):
+        quick, slow = (time_torch(lambda pause=pause: pair(pause)) for pause in (0, 400e-6))
+    assert slow.median_us == pytest.approx(quick.median_us, rel=0.15)
+
+
+def test_a_kernel_that_overruns_costs_one_point():
+    space = {"microseconds": [400, 5_000_000, 100]}
+    results = lab.sweep(waiting, space=space, timeout=3, **DOUBLING)
+    assert [point.status for point in results.points] == ["ok", "timed-out", "ok"]
+    assert results.ties() == [results.points[2]]
+    assert results.best().timing.median_us == pytest.approx(100, abs=20)
+
+
+def test_too_much_shared_memory_is_a_result():
+    x = torch.eye(128)
+    results = lab.sweep(hog, reference=torch.clone, space={"stages": [8]}, workloads=x)
+    assert results.points[0].status == "out-of-resources"
+
+
+def test_a_live_timing_survives_a_failed_assertion():
+    timer = LiveTimer(of_launcher(double, ramp, doubled))
+    failed = timer.measure("default", "double", {"fault": "assert"})
+    assert (failed.state, failed.timing) == ("failed", None)
+    assert "planted" in failed.label
+    reading = timer.measure("default", "double", {})
+    assert reading.state == "live"
+    assert torch.cuda.get_device_name() in reading.label
+    assert min(each.median_us for each in (reading.timing, reading.torch, reading.floor)) > 0
+    assert torch.ones(3, device="cuda").sum() == 3
+
+
+def test_a_live_timing_waits_for_the_lock():
+    timer, readings = LiveTimer(of_op(OPS["diag"])), []
+    rung = OPS["diag"].ladder.top
+    setting = ("matrix to vector", rung.name, rung.defaults)
+    assert timer.measure(*setting).state == "live"
+    thread = threading.Thread(target=lambda: readings.append(timer.measure(*setting)))
+    with gpu_lock(find_gpus()[0].uuid, threading.Event()):
+        thread.start()
+        thread.join(1)
+        assert not readings
+    thread.join()
+    assert readings[0].state == "live"
+
+
+def test_two_stations_on_one_card_do_not_disturb_each_other(monkeypatch):
+    gpus = find_gpus()[:1] * 2
+    monkeypatch.setattr(crew, "find_gpus", lambda: gpus)
+    results = lab.sweep(waiting, space={"microseconds": range(200, 260, 10)}, **DOUBLING)
+    for point in results.points:
+        assert point.timing.median_us == pytest.approx(point.config["microseconds"], abs=20)
