@@ -62,24 +62,24 @@ def figure(
     **layout: Any,
 ) -> Figure:
     """A figure with a plot about `height` pixels tall. Plain-text titles are escaped here."""
-    heading = [f"<b>{escape(line)}</b>" for line in textwrap.wrap(title, _TITLE_COLUMNS)]
-    heading += [
+    lines = [f"<b>{escape(line)}</b>" for line in textwrap.wrap(title, _TITLE_COLUMNS)]
+    lines += [
         f'<span style="font-size:12px">{escape(line)}</span>'
         for paragraph in subtitle.splitlines()
         for line in textwrap.wrap(paragraph, _SUBTITLE_COLUMNS)
     ]
-    top, bottom = 24 + 18 * len(heading), 76
+    top, bottom = 24 + 18 * len(lines), 76
     corner = {"x": 0, "xref": "container", "xanchor": "left", "yref": "container"}
     return {
         "data": list(data),
         "layout": {
             "title": {
                 **corner,
-                "text": "<br>".join(heading),
+                "text": "<br>".join(lines),
                 "font": {"size": 14},
                 "y": 1,
                 "yanchor": "top",
-                "pad": {"t": 20 if len(heading) > 1 else 9, "l": 8},
+                "pad": {"t": 20 if len(lines) > 1 else 9, "l": 8},
             },
             "height": top + height + bottom,
             "margin": {"l": 56, "r": 16, "t": top, "b": bottom},
@@ -88,7 +88,14 @@ def figure(
             "plot_bgcolor": "rgba(0,0,0,0)",
             "colorway": list(SERIES),
             "showlegend": True,
-            "legend": {**corner, "x": 0.01, "y": 0, "yanchor": "bottom", "orientation": "h"},
+            "legend": {
+                **corner,
+                "x": 0.01,
+                "y": 0,
+                "yanchor": "bottom",
+                "orientation": "h",
+                "traceorder": "normal",
+            },
             "hovermode": "closest",
             "hoverlabel": {"bgcolor": "#2b2b2b", "font": {"color": "#ffffff"}, "align": "left"},
             **layout,
@@ -119,6 +126,10 @@ def categories(colours: Sequence[str]) -> dict[str, Any]:
 def note(text: str, tone: str = "plain") -> str:
     """A paragraph of plain text as HTML. The tones are plain, good, warning and error."""
     return f'<p class="kl-note kl-{tone}">{escape(text)}</p>'
+
+
+def heading(text: str) -> str:
+    return f'<p class="kl-heading">{escape(text)}</p>'
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:

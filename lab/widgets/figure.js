@@ -1,6 +1,8 @@
 // Draws a list of parts: HTML strings, and plotly figures, which are updated in place.
 const shared = (globalThis.kernelLab ??= Promise.withResolvers());
 
+const FULL_WIDTH = 760;
+const LEGEND_ROWS = 40; // pixels for a legend that wraps
 const CONFIG = {
   displaylogo: false,
   typesetMath: false,
@@ -12,6 +14,43 @@ function element(parent, className) {
   const child = parent.appendChild(document.createElement("div"));
   child.className = className;
   return child;
+}
+
+// Titles come wrapped for a full-width figure. Beside a pinned one they need more lines.
+function fitTitle(layout, width) {
+  if (width >= FULL_WIDTH || !layout.title?.text || !layout.margin) return layout;
+  const lines = layout.title.text.split("<br>");
+  const fitted = [
+    ["<b>", "</b>", 9],
+    ['<span style="font-size:12px">', "</span>", 7],
+  ].flatMap(([open, close, pixels]) => {
+    const own = lines.filter((line) => line.startsWith(open));
+    const text = own.map((line) => line.slice(open.length, -close.length)).join(" ");
+    const columns = Math.max(Math.floor(width / pixels), 20);
+    const wrapped = text.match(new RegExp(`\\S.{0,${columns}}(?= |$)|\\S+`, "g")) ?? [];
+    return wrapped.map((line) => open + line + close);
+  });
+  if (!fitted.length) return layout;
+  const extra = 18 * (fitted.length - lines.length);
+  return {
+    ...layout,
+    title: { ...layout.title, text: fitted.join("<br>"), pad: { t: 20, l: 8 } },
+    margin: { ...layout.margin, t: layout.margin.t + extra, b: layout.margin.b + LEGEND_ROWS },
+    height: layout.height + extra + LEGEND_ROWS,
+  };
+}
+
+function spokenTitle(slot) {
+  const lines = [...slot.querySelectorAll(".gtitle .line")].map((line) => line.textContent);
+  return lines.join(" ") || slot.querySelector(".gtitle")?.textContent || "figure";
+}
+
+// ipywidgets leaves a slider's handle, which takes the keyboard's focus, without a name.
+function nameSliders(el) {
+  for (const slider of el.closest(".kl-panel")?.querySelectorAll(".widget-slider") ?? []) {
+    const name = slider.querySelector(".widget-label").textContent;
+    slider.querySelector("[role=slider]")?.setAttribute("aria-label", name);
+  }
 }
 
 function render({ model, el }) {
@@ -57,11 +96,11 @@ function render({ model, el }) {
     const Plotly = await shared.promise;
     const isNew = !slot.data;
     const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#888", activecolor: color };
-    const themed = { ...layout, width, modebar, font: { ...layout.font, color } };
+    const themed = { ...fitTitle(layout, width), width, modebar, font: { ...layout.font, color } };
     await Plotly.react(slot, data, themed, CONFIG);
     slot.drawn = key;
     slot.setAttribute("role", "figure");
-    slot.setAttribute("aria-label", slot.querySelector(".gtitle")?.textContent ?? "figure");
+    slot.setAttribute("aria-label", spokenTitle(slot));
     if (isNew) {
       slot.on("plotly_click", ({ points: [{ curveNumber, x, y, customdata }] }) =>
         model.send({ part: index, curve: curveNumber, x, y, customdata }),
@@ -84,6 +123,7 @@ function render({ model, el }) {
           else await drawFigure(slotFor(index, "kl-figure"), part, index);
         }
       }
+      nameSliders(el);
       el.dataset.draws = Number(el.dataset.draws ?? 0) + 1;
     } catch (error) {
       status.textContent = `This view could not be drawn: ${error.message}`;
@@ -106,6 +146,8 @@ function render({ model, el }) {
   });
   // JupyterLab names the theme on <body> before the theme's style sheet has arrived.
   const rethemed = new MutationObserver(() => [0, 500, 2000].map((ms) => setTimeout(draw, ms)));
+  const name = () => nameSliders(el);
+  document.addEventListener("focusin", name);
   resized.observe(page);
   rethemed.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
   model.on("change:content", draw);
@@ -114,6 +156,7 @@ function render({ model, el }) {
   draw();
 
   return () => {
+    document.removeEventListener("focusin", name);
     resized.disconnect();
     rethemed.disconnect();
     [...page.children].forEach(remove);

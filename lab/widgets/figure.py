@@ -84,8 +84,7 @@ class FigureView(anywidget.AnyWidget):
         return self._text or f"<{'; '.join(titles) or 'view'}>"
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
-        return {**data, "text/plain": repr(self), **_stills(self)}, metadata
+        return _bundle(self)
 
 
 class Panel(ipywidgets.VBox):
@@ -101,7 +100,7 @@ class Panel(ipywidgets.VBox):
         return self._text
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        return {**super()._repr_mimebundle_(**kwargs), "text/plain": repr(self), **_stills(self)}
+        return _bundle(self)
 
 
 def encode(parts: Iterable[Part]) -> str:
@@ -114,8 +113,9 @@ def _title(figure: dict[str, Any]) -> str:
     return html.unescape(" ".join(re.findall("<b>(.*?)</b>", text)) or text)
 
 
-def _stills(widget: ipywidgets.Widget) -> dict[str, Any]:
-    return {STILLS_TYPE: _visible_parts(widget)} if os.environ.get(STILLS_VARIABLE) else {}
+def _bundle(widget: ipywidgets.Widget) -> dict[str, Any]:
+    stills = {STILLS_TYPE: _visible_parts(widget)} if os.environ.get(STILLS_VARIABLE) else {}
+    return {**ipywidgets.Widget._repr_mimebundle_(widget), "text/plain": repr(widget), **stills}
 
 
 def _visible_parts(widget: ipywidgets.Widget) -> list[Part]:

@@ -1,0 +1,57 @@
+"""Atomics per address: those on one address cannot overlap, so the tallest bar sets the pace."""
+
+import numpy as np
+
+from lab import costs
+from lab.tracing.records import Launch, Tensor
+from lab.views import theme
+
+MOST_BARS = 512
+
+
+def contention_view(launch: Launch, program: int = 0) -> list[theme.Part]:
+    """Global memory over all programs, and shared memory in `program`, which has its own."""
+    names = {access.tensor for access in launch.accesses if access.kind == "atomic"}
+    tensors = [tensor for name, tensor in launch.tensors.items() if name in names]
+    if not tensors:
+        return [theme.note(f"{launch.name} uses no atomics, so nothing queues for an address.")]
+    return [_queue(launch, tensor, program) for tensor in tensors]
+
+
+def _queue(launch: Launch, tensor: Tensor, program: int) -> theme.Part:
+    accesses = launch.accesses_of(program) if tensor.shared else launch.accesses
+    cost = costs.contention(
+        each for each in accesses if (each.tensor, each.kind) == (tensor.name, "atomic")
+    )
+    where = f"{tensor.name} of program {program}" if tensor.shared else tensor.name
+    if not len(cost.offsets):
+        return theme.note(f"Every atomic on {where} is masked.")
+    subtitle = (
+        "Shared memory is on the SM and private to the program, so this queue moves quickly."
+        if tensor.shared
+        else "Atomics on one address of global memory go one at a time, whichever SM sends them."
+    )
+    shown = np.sort(np.argsort(-cost.atomics, kind="stable")[:MOST_BARS])
+    if len(shown) < len(cost.offsets):
+        subtitle += f" Showing the busiest {MOST_BARS} addresses."
+    bars = {
+        "type": "bar",
+        "name": f"atomics in {'shared' if tensor.shared else 'global'} memory",
+        "x": cost.offsets[shown],
+        "y": cost.atomics[shown],
+        "width": 0.85,
+        "customdata": cost.programs[shown],
+        "marker": {"color": theme.ATOMIC, "line": {"color": theme.ATOMIC, "width": 0.5}},
+        "hovertemplate": "offset %{x}: %{y:,} atomics<br>programs: %{customdata:,}<extra></extra>",
+    }
+    addresses = f"{len(cost.offsets):,} address{'es' * (len(cost.offsets) > 1)}"
+    ends = [min(cost.offsets[0], 0) - 0.6, max(cost.offsets[-1], tensor.span - 1) + 0.6]
+    return theme.figure(
+        [bars],
+        f"{where}: {theme.counted(int(cost.atomics.sum()), 'atomic')} on {addresses}; "
+        f"the busiest takes {cost.atomics.max():,}",
+        subtitle,
+        height=170,
+        xaxis=theme.axis(f"offset in {tensor.name} (elements)", range=ends, tickformat=",d"),
+        yaxis=theme.axis("atomics"),
+    )

@@ -1,0 +1,104 @@
+"""A loop runs until its slowest lane is done: how much of that is useful work."""
+
+from typing import Any
+
+import numpy as np
+
+from lab import costs
+from lab.tracing.records import Launch
+from lab.views import theme
+from lab.views.source import listing
+
+MOST_TURNS, MOST_LANES = 2048, 4096
+
+
+def divergence_view(launch: Launch, loop: int, program: int = 0) -> list[theme.Part]:
+    """`loop` is a key of `costs.loops(launch)`."""
+    cost = costs.divergence(launch, loop)
+    return [
+        _all_programs(launch, cost),
+        _one_program(cost, program),
+        listing(cost.site.text, cost.site.line),
+    ]
+
+
+def _all_programs(launch: Launch, cost: costs.Divergence) -> theme.Figure:
+    entered = cost.ran > 0
+    lanes = cost.needed.shape[1]
+    needed = np.bincount(cost.needed[entered].ravel())
+    ran = np.bincount(cost.ran[entered]) * lanes
+    turns = np.arange(1, len(cost.working) + 1)[:MOST_TURNS]
+    right = {"xaxis": "x2", "yaxis": "y2"}
+    data = [
+        _bars("turns that the lane needed", needed, theme.USEFUL, "needed"),
+        _bars("turns that its block ran", ran, theme.WASTED, "ran"),
+        _area("idle", turns, cost.running, theme.WASTED, "turn %{x}: %{y:,} lanes run") | right,
+        _area("working", turns, cost.working, theme.USEFUL, "turn %{x}: %{y:,} lanes work") | right,
+    ]
+    caveat = f" Showing the first {MOST_TURNS:,} turns." * (len(cost.working) > MOST_TURNS)
+    return theme.figure(
+        data,
+        f"{launch.name}: {cost.useful:.0%} of the loop at line {cost.site.line} is useful work",
+        f"A lane needs {cost.needed[entered].mean():.1f} turns on average, and a block of "
+        f"{lanes:,} runs {cost.ran[entered].mean():.1f}. "
+        f"A lane works in a turn if its values change.{caveat}",
+        height=170,
+        bargap=0.1,
+        xaxis=theme.axis("turns", domain=[0, 0.45], rangemode="tozero"),
+        yaxis=theme.axis("lanes"),
+        xaxis2=theme.axis("turn of the loop", domain=[0.56, 1], anchor="y2"),
+        yaxis2=theme.axis("lanes working (colour) and idle", anchor="x2", rangemode="tozero"),
+    )
+
+
+def _one_program(cost: costs.Divergence, program: int) -> theme.Part:
+    ran, needed = int(cost.ran[program]), cost.needed[program]
+    if not ran:
+        return theme.note(f"Program {program} never enters this loop.")
+    lanes = np.arange(len(needed))[:MOST_LANES]
+    hover = f"program {program}, lane %{{x}}: needed %{{y}} of {ran} turns"
+    data = [
+        _area("idle, waiting for the block", lanes, np.full(len(lanes), ran), theme.WASTED, ""),
+        _area("working", lanes, needed, theme.USEFUL, hover),
+    ]
+    caveat = f" Showing the first {MOST_LANES:,} lanes." * (len(needed) > MOST_LANES)
+    return theme.figure(
+        [trace | {"showlegend": True} for trace in data],
+        f"Program {program} runs {theme.counted(ran, 'turn')}",
+        f"Its lanes need from {needed.min()} to {needed.max()}.{caveat}",
+        height=120,
+        hovermode="x",
+        xaxis=theme.axis("lane", range=[-0.5, len(lanes) - 0.5]),
+        yaxis=theme.axis("turns", rangemode="tozero"),
+    )
+
+
+def _bars(name: str, lanes: np.ndarray, colour: str, verb: str) -> dict[str, Any]:
+    turns = np.flatnonzero(lanes)
+    return {
+        "type": "bar",
+        "name": name,
+        "x": turns,
+        "y": lanes[turns],
+        "width": 0.45,
+        "marker": {"color": colour},
+        "hovertemplate": f"%{{y:,}} lanes {verb} %{{x}} turns<extra></extra>",
+    }
+
+
+def _area(name: str, x: np.ndarray, y: np.ndarray, colour: str, hover: str) -> dict[str, Any]:
+    """Like bars with no gaps, but one path, since thousands of bars are slow to draw."""
+    y = y[: len(x)]
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "name": name,
+        "showlegend": False,
+        "x": np.concatenate([[x[0] - 0.499], x, [x[-1] + 0.499]]),
+        "y": np.concatenate([y[:1], y, y[-1:]]),
+        "line": {"shape": "hvh", "width": 0, "color": colour},
+        "fill": "tozeroy",
+        "fillcolor": colour,
+        "xhoverformat": ".0f",
+        **({"hovertemplate": f"{hover}<extra></extra>"} if hover else {"hoverinfo": "skip"}),
+    }

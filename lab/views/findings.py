@@ -1,0 +1,110 @@
+"""A mistake: what happened, its source line, the offending cells, and what to change."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lab.tracing.records import Finding, Launch, Site, Tensor, Trace
+from lab.views import theme
+from lab.views.planes import Plane
+from lab.views.sheets import Sheet, blank, sheets_figure
+from lab.views.source import listing
+from lab.views.tiling import (
+    COLOURS,
+    FAULTY,
+    OTHERS_COLOUR,
+    SEVERAL,
+    access_legend,
+    light_up,
+    program_name,
+    tiling_view,
+)
+
+MOST_CROSSES = 400  # beyond these, the colour alone marks a cell
+_MARKS = {
+    "out-of-bounds": "outside the tensor",
+    "race": "fought over",
+    "uninitialised": "never written",
+}
+
+
+def finding_view(trace: Trace, finding: Finding) -> list[theme.Part]:
+    launch = None if finding.launch is None else trace.launches[finding.launch]
+    place = f" at line {finding.line}" if finding.site else ""
+    parts: list[theme.Part] = [
+        f'<p class="kl-note kl-error"><b>{theme.escape(finding.kind)}{place}</b>\n'
+        f"{theme.escape(finding.problem)}\n"
+        f"<b>What to change:</b> {theme.escape(finding.remedy)}</p>",
+        *_guilty_lines([site for site in (finding.site, finding.other_site) if site], launch),
+    ]
+    if finding.tensor is not None and len(finding.offsets):
+        parts.append(_marked_cells(finding, finding.tensor, launch))
+    elif launch is not None and launch.accesses and finding.program is not None:
+        parts += tiling_view(launch, finding.program)
+    return parts
+
+
+def headline(finding: Finding) -> str:
+    return finding.kind + (f" at line {finding.line}" if finding.site else "")
+
+
+def _guilty_lines(sites: Sequence[Site], launch: Launch | None) -> list[str]:
+    listings, left = [], list(sites)
+    for source in launch.sources if launch else ():
+        if lines := {site.line for site in left if source.holds(site.file, site.line)}:
+            text = "\n".join(source.lines)
+            listings.append(listing(text, source.first_line, lines, faulty=True, short=True))
+            left = [site for site in left if not source.holds(site.file, site.line)]
+    return listings + [listing(site.text, site.line, {site.line}, faulty=True) for site in left]
+
+
+def _marked_cells(finding: Finding, tensor: Tensor, launch: Launch | None) -> theme.Figure:
+    plane = Plane.of(tensor)
+    true = plane.place(finding.offsets)
+    rows, columns = plane.within_reach(true)
+    window = plane.window((rows, columns))
+    values, details = blank(window), dict[int, str]()
+    legend = [theme.swatch(_MARKS.get(finding.kind, "at fault"), theme.FAULT, "x")]
+    subtitle = ""
+    if launch is not None and finding.program is not None:
+        if finding.other_program is not None:
+            others = launch.accesses_of(finding.other_program)
+            light_up(window, others, values, details)
+            values[values > 0] = SEVERAL
+            colour = OTHERS_COLOUR
+            legend.append(theme.swatch(f"program {finding.other_program} touches", colour))
+        own = [each for each in launch.accesses_of(finding.program) if each.tensor == tensor.name]
+        light_up(window, own, values, details)
+        legend += access_legend(own, f"program {finding.program}")
+        lane = "" if finding.lane is None else f", lane {finding.lane}"
+        subtitle = f"First seen in {program_name(launch, finding.program)}{lane}."
+    if (rows != true[0]).any() or (columns != true[1]).any():
+        subtitle += " Addresses far outside are drawn at the picture's edge."
+
+    cells = window.cells((rows, columns))
+    shown = cells >= 0
+    values[cells[shown]] = FAULTY
+    guilty = _guilty_lanes(finding, launch)
+    for cell, offset in zip(cells[shown].tolist(), finding.offsets[shown].tolist(), strict=True):
+        who = guilty.get(offset) or details.get(cell, "")
+        details[cell] = f"offset {offset}: {_MARKS.get(finding.kind, 'at fault')}<br>{who}"
+    crossed = np.flatnonzero(window.cells((np.floor(rows), np.floor(columns))) >= 0)[:MOST_CROSSES]
+    sheet = Sheet(window, values, details, COLOURS, (rows[crossed], columns[crossed]))
+    count = len(finding.offsets)
+    what = f"{count:,} {'address' if count == 1 else 'addresses'}"
+    title = f"{tensor.name}: {what} {_MARKS.get(finding.kind, 'at fault')}"
+    return sheets_figure([sheet], title, subtitle.strip(), legend)
+
+
+def _guilty_lanes(finding: Finding, launch: Launch | None) -> dict[int, str]:
+    """For each offset that the guilty access selects in the guilty program, its lane."""
+    if launch is None or finding.access is None or finding.program is None:
+        return {}
+    access = launch.accesses[finding.access].of(finding.program)
+    if access is None:
+        return {}
+    lanes, offsets = np.flatnonzero(access.mask).tolist(), access.lanes.live_offsets().tolist()
+    return {
+        offset: f"{access.kind} by program {finding.program}, lane {lane}"
+        for lane, offset in zip(lanes, offsets, strict=True)
+    }

@@ -1,0 +1,148 @@
+"""histc's own view: the data, the bin edges, and the counts as they build up program by program."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from lab.costs import accesses_to
+from lab.ops.histc import true_counts
+from lab.tracing.records import Launch
+from lab.views import theme
+from lab.views.sheets import translucent
+
+MOST_POINTS, MOST_EDGES = 1200, 128
+
+
+def counts_into_bins(launch: Launch) -> bool:
+    return {"x_ptr", "counts_ptr"} <= launch.tensors.keys() and {
+        "lo",
+        "hi",
+    } <= launch.scalars.keys()
+
+
+def histogram_view(launch: Launch, program: int = 0) -> list[theme.Part]:
+    """The counts once the programs up to `program` have run."""
+    if not counts_into_bins(launch):
+        return [theme.note(f"{launch.name} has no x_ptr, counts_ptr, lo and hi to draw bins from.")]
+    x, bins = launch.tensors["x_ptr"].before, launch.tensors["counts_ptr"].size
+    if x is None:
+        return [theme.note("A launch this large is traced without its values; use fewer elements.")]
+    lo, hi = launch.scalars["lo"], launch.scalars["hi"]
+    edges = np.linspace(lo, hi, bins + 1)
+    reference = true_counts(torch.tensor(x), bins, lo, hi).numpy()
+    earlier, own = _added(launch, program)
+    step = -(-x.size // MOST_POINTS)
+    outline = {
+        "type": "scatter",
+        "mode": "lines",
+        "name": "reference",
+        "x": edges,
+        "y": np.append(reference, reference[-1]),
+        "line": {"shape": "hv", "color": theme.REFERENCE, "width": 2},
+        "hoverinfo": "skip",
+    }
+    data = [
+        *_edge_lines(edges, x.size),
+        *_points(launch, x.ravel(), program, step),
+        _bars(
+            "added by earlier programs", translucent(theme.ATOMIC, 0.45), edges, earlier, reference
+        ),
+        _bars(f"added by program {program}", theme.ATOMIC, edges, own, reference),
+        outline,
+    ]
+    done = earlier + own
+    verdict = "equal to the reference" if (done == reference).all() else "of the reference's"
+    total = "" if (done == reference).all() else f" {reference.sum():,}"
+    return [
+        theme.figure(
+            data,
+            f"After program {program} of 0 to {launch.programs - 1}: "
+            f"{done.sum():,} values counted, {verdict}{total}",
+            f"{bins} bins from {lo:g} to {hi:g}. A GPU runs the programs in any order."
+            + f" One value in {step} is drawn." * (step > 1),
+            height=330,
+            barmode="stack",
+            xaxis=theme.axis("value", showgrid=False),
+            yaxis=theme.axis("counts_ptr: values in the bin", domain=[0, 0.55]),
+            yaxis2=theme.axis("x_ptr: index", domain=[0.6, 1], range=[x.size, 0], showgrid=False),
+        )
+    ]
+
+
+def _added(launch: Launch, program: int) -> tuple[np.ndarray, np.ndarray]:
+    """What the atomics of the programs before `program`, and its own, add to each bin."""
+    bins = launch.tensors["counts_ptr"].size
+    earlier, own = np.zeros((2, bins), np.int64)
+    for access in accesses_to(launch, "counts_ptr", "atomic"):
+        if access.values is None:
+            continue
+        offsets = access.offsets.reshape(len(access.programs), -1)
+        live = access.mask.reshape(offsets.shape) & (offsets >= 0) & (offsets < bins)
+        amounts = np.reshape(access.values, offsets.shape).astype(np.int64)
+        for counts, rows in (
+            (earlier, access.programs < program),
+            (own, access.programs == program),
+        ):
+            chosen = live & rows[:, None]
+            np.add.at(counts, offsets[chosen], amounts[chosen])
+    return earlier, own
+
+
+def _points(launch: Launch, x: np.ndarray, program: int, step: int) -> list[dict[str, Any]]:
+    loads = launch.touches("x_ptr", ["load"])
+    indices = launch.tensors["x_ptr"].indices(loads.offsets)
+    drawn = (indices >= 0) & (indices % step == 0)
+    groups = (
+        ("loaded earlier", translucent(theme.READ, 0.35), loads.programs < program),
+        (f"loaded by program {program}", theme.READ, loads.programs == program),
+        ("still to come", translucent(theme.WASTED, 0.5), loads.programs > program),
+    )
+    return [
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "name": name,
+            "yaxis": "y2",
+            "x": x[indices[chosen]].astype(float).round(4),
+            "y": indices[chosen],
+            "customdata": np.transpose([loads.programs[chosen], loads.lanes[chosen]]),
+            "marker": {"color": colour, "size": 4},
+            "hovertemplate": "x_ptr[%{y:d}] = %{x}<br>"
+            "program %{customdata[0]}, lane %{customdata[1]}<extra></extra>",
+        }
+        for name, colour, members in groups
+        if (chosen := members & drawn).any()
+    ]
+
+
+def _edge_lines(edges: np.ndarray, length: int) -> list[dict[str, Any]]:
+    step = -(-(len(edges) - 1) // MOST_EDGES)
+    shown = edges[::step].tolist()
+    line = {
+        "type": "scatter",
+        "mode": "lines",
+        "name": "bin edge" if step == 1 else f"one bin edge in {step}",
+        "yaxis": "y2",
+        "x": [x for edge in shown for x in (edge, edge, None)],
+        "y": [0, length, None] * len(shown),
+        "line": {"color": theme.GRID, "width": 1},
+        "hoverinfo": "skip",
+    }
+    return [line]
+
+
+def _bars(
+    name: str, colour: str, edges: np.ndarray, counts: np.ndarray, reference: np.ndarray
+) -> dict[str, Any]:
+    return {
+        "type": "bar",
+        "name": name,
+        "x": (edges[:-1] + edges[1:]) / 2,
+        "y": counts,
+        "width": 0.9 * (edges[1] - edges[0]),
+        "customdata": np.transpose([np.arange(len(counts)), reference]),
+        "marker": {"color": colour},
+        "hovertemplate": f"bin %{{customdata[0]}}: %{{y:,}} {name}<br>"
+        "the reference has %{customdata[1]:,}<extra></extra>",
+    }

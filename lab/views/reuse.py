@@ -1,0 +1,101 @@
+"""How often each element is loaded, and the bytes that a launch moves for its arithmetic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lab import costs
+from lab.tracing.records import Launch
+from lab.views import theme
+from lab.views.sheets import Sheet, sheets_figure, translucent
+from lab.views.tiling import MOST_TENSORS, window_on
+
+
+def reuse_view(launch: Launch) -> list[theme.Part]:
+    traffic = costs.traffic(launch)
+    if not traffic:
+        return [theme.note(f"{launch.name} moves no bytes.")]
+    loaded = [each for each in traffic if each.loads]
+    return [*([_loads(launch, loaded)] if loaded else []), _bytes(launch, traffic)]
+
+
+def _loads(launch: Launch, loaded: Sequence[costs.Traffic]) -> theme.Figure:
+    sheets = [_sheet(launch, each.tensor) for each in loaded[:MOST_TENSORS]]
+    most = max(2, *(int(np.nanmax(sheet.values, initial=0)) for sheet in sheets))
+    loads, distinct = (
+        sum(each.loads for each in loaded),
+        sum(each.distinct_loads for each in loaded),
+    )
+    figure = sheets_figure(
+        sheets,
+        f"{launch.name}: an element is loaded {loads / max(distinct, 1):,.1f} times on average",
+        f"{theme.counted(loads, 'load')} fetch {theme.counted(distinct, 'distinct element')}. "
+        "Blank cells are never loaded. A cache may serve a repeat, but a register is cheaper.",
+    )
+    figure["layout"]["coloraxis"] = {
+        "colorscale": theme.AMOUNT,
+        "cmin": 1,
+        "cmax": most,
+        "colorbar": {
+            "title": {"text": "loads of the element", "side": "right"},
+            "tickvals": sorted({1, (1 + most) // 2, most}),
+            "thickness": 12,
+            "lenmode": "pixels",
+            "len": 140,
+            "outlinewidth": 0,
+        },
+    }
+    return figure
+
+
+def _sheet(launch: Launch, name: str) -> Sheet:
+    accesses = list(costs.accesses_to(launch, name, "load"))
+    window = window_on(launch.tensors[name], accesses)
+    hits = window.hits(accesses)
+    counts, first = np.bincount(hits.cells, minlength=window.size), np.zeros(window.size, np.int64)
+    first[hits.cells[::-1]] = np.arange(len(hits.cells))[::-1]
+    cells = np.flatnonzero(counts)
+    facts = np.transpose(
+        [cells, counts[cells], hits.programs[first[cells]], hits.lanes[first[cells]]]
+    )
+    details = {
+        cell: f"loaded {count}×, first by program {program}, lane {lane}"
+        for cell, count, program, lane in facts.tolist()
+    }
+    return Sheet(window, np.where(counts, counts, np.nan), details, {"coloraxis": "coloraxis"})
+
+
+def _bytes(launch: Launch, traffic: Sequence[costs.Traffic]) -> theme.Figure:
+    def bars(name: str, colour: str, elements: list[int]) -> theme.Figure:
+        return {
+            "type": "bar",
+            "orientation": "h",
+            "name": name,
+            "y": [theme.escape(each.tensor) for each in traffic],
+            "x": [count * each.itemsize for count, each in zip(elements, traffic, strict=True)],
+            "marker": {"color": colour},
+            "hovertemplate": f"%{{y}}: %{{x:,}} bytes {name}<extra></extra>",
+        }
+
+    moved = sum(each.moved_bytes for each in traffic)
+    needed = sum(each.needed_bytes for each in traffic)
+    work = launch.arithmetic
+    operations = work.floating + work.dot + work.integer
+    reloads = [each.loads - each.distinct_loads for each in traffic]
+    rewrites = [each.writes - each.distinct_writes for each in traffic]
+    return theme.figure(
+        [
+            bars("loaded", theme.READ, [each.distinct_loads for each in traffic]),
+            bars("loaded again", translucent(theme.READ, 0.4), reloads),
+            bars("written", theme.WRITE, [each.distinct_writes for each in traffic]),
+            bars("written again", translucent(theme.WRITE, 0.4), rewrites),
+        ],
+        f"It moves {moved:,} bytes, {moved / max(needed, 1):,.1f} times the least possible, "
+        f"at {operations / moved:,.1f} operations per byte",
+        f"Operations, masked lanes included: {work.floating:,} floating-point, {work.dot:,} in "
+        f"tl.dot, and {work.integer:,} integer, which includes working out the offsets.",
+        height=30 * len(traffic),
+        barmode="stack",
+        xaxis=theme.axis("bytes of global memory"),
+        yaxis=theme.axis(autorange="reversed", type="category"),
+    )

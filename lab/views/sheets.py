@@ -1,0 +1,189 @@
+"""Tensors and blocks drawn cell by cell, several to a figure."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lab.views import theme
+from lab.views.planes import Places, Window
+
+# In pixels, for a figure as wide as a notebook at 1280. Narrower, the cells are squeezed.
+WIDTH, TALLEST, LARGEST_CELL, GUTTER = 770, 230, 24, 70
+ABOVE, BELOW = 22, 46  # room for a sheet's name, and for its axis
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    window: Window
+    values: np.ndarray  # for each cell, flat; NaN is left blank
+    details: Mapping[int, str]  # what hovering over a cell adds to its index, already escaped
+    style: Mapping[str, Any]  # the heat map's colours
+    crosses: Places | None = None
+    unit: str = "index"  # or "lane", where the sheet is a block and not a tensor
+
+
+def blank(window: Window) -> np.ndarray:
+    """Values that are 0 in the tensor and blank around it."""
+    return np.where(window.indices() >= 0, 0.0, np.nan)
+
+
+def sheets_figure(
+    sheets: Sequence[Sheet], title: str, subtitle: str = "", legend: Iterable[theme.Figure] = ()
+) -> theme.Figure:
+    boxes = list(_boxes([sheet.window.shape for sheet in sheets]))
+    total = max((top + height for _, top, _, height in boxes), default=ABOVE)
+    data: list[theme.Figure] = []
+    layout: dict[str, Any] = {"annotations": [], "shapes": []}
+    for number, (sheet, (left, top, width, height)) in enumerate(
+        zip(sheets, boxes, strict=True), 1
+    ):
+        suffix = str(number) if number > 1 else ""
+        x, y = f"x{suffix}", f"y{suffix}"
+        across = [left / WIDTH, min((left + width) / WIDTH, 1)]
+        down = [max(1 - (top + height) / total, 0), 1 - top / total]
+        cell = min(width / sheet.window.shape[1], height / sheet.window.shape[0])
+        data += [{**trace, "xaxis": x, "yaxis": y} for trace in _traces(sheet, cell)]
+        layout[f"xaxis{suffix}"] = _across(sheet, width) | {"domain": across, "anchor": y}
+        layout[f"yaxis{suffix}"] = _down(sheet, height) | {"domain": down, "anchor": x}
+        layout["shapes"].append(_outline(sheet.window) | {"xref": x, "yref": y})
+        layout["annotations"].append(_name(sheet) | {"x": across[0], "y": down[1]})
+    caveats = " ".join(filter(None, (sheet.window.caveat() for sheet in sheets)))
+    subtitle = f"{subtitle}\n{caveats}"
+    return theme.figure([*data, *legend], title, subtitle, round(total), **layout)
+
+
+def _boxes(shapes: Sequence[tuple[int, int]]) -> Iterator[tuple[float, float, float, float]]:
+    """Left, top, width and height of each sheet. Narrow ones pair up, at one scale."""
+    shelves: list[list[tuple[int, int]]] = []
+    for shape in shapes:
+        if shelves and len(shelves[-1]) == 1 and _narrow(shelves[-1][0]) and _narrow(shape):
+            shelves[-1].append(shape)
+        else:
+            shelves.append([shape])
+    top: float = ABOVE
+    for shelf in shelves:
+        room = (WIDTH - GUTTER * (len(shelf) - 1)) / len(shelf)
+        rows, columns = np.max(shelf, axis=0).tolist()
+        cell = min(LARGEST_CELL, room / columns)
+        cell_height = min(max(cell, LARGEST_CELL / rows, 4), TALLEST / rows)
+        cell_width = min(cell, max(2 * cell_height, 120 / columns))
+        for place, (down, across) in enumerate(shelf):
+            yield place * (room + GUTTER), top, across * cell_width, down * cell_height
+        top += rows * cell_height + BELOW + ABOVE
+
+
+def _narrow(shape: tuple[int, int]) -> bool:
+    rows, columns = shape
+    return columns <= max(3 * rows, 32)
+
+
+def _traces(sheet: Sheet, cell: float) -> Iterator[theme.Figure]:
+    window = sheet.window
+    values = np.where(np.isnan(sheet.values), None, np.nan_to_num(sheet.values).astype(int))
+    labels, width = _labels(sheet), len(window.columns)
+    yield {
+        "type": "heatmap",
+        "z": values.reshape(window.shape).tolist(),
+        "x0": window.columns.start,
+        "y0": window.rows.start,
+        "xgap": int(cell >= 5),
+        "ygap": int(cell >= 5),
+        "text": [labels[start : start + width] for start in range(0, len(labels), width)],
+        "hovertemplate": f"{theme.escape(window.plane.tensor.name)} %{{text}}<extra></extra>",
+        "hoverongaps": False,
+        **sheet.style,
+    }
+    if sheet.crosses is not None:
+        line = {"color": "#2b0a05", "width": 1.2}
+        yield {
+            "type": "scatter",
+            "mode": "markers",
+            "y": sheet.crosses[0],
+            "x": sheet.crosses[1],
+            "marker": {
+                "symbol": "x",
+                "size": min(max(cell, 7), 12),
+                "color": theme.FAULT,
+                "line": line,
+            },
+            "cliponaxis": False,
+            "hoverinfo": "skip",
+            "showlegend": False,
+        }
+
+
+def _labels(sheet: Sheet) -> list[str]:
+    indices, tensor = sheet.window.indices(), sheet.window.plane.tensor
+    if len(tensor.shape) > 1 and tensor.size:
+        axes = np.unravel_index(np.maximum(indices, 0), tensor.shape)
+        labels = [str(index) for index in np.transpose(axes).tolist()]
+    else:
+        labels = [f"[{index}]" for index in indices.tolist()]
+    for cell in np.flatnonzero(indices < 0).tolist():
+        labels[cell] = "(outside it)" if cell in sheet.details else ""
+    for cell, detail in sheet.details.items():
+        labels[cell] += f"<br>{detail}"
+    return labels
+
+
+def _across(sheet: Sheet, pixels: float) -> dict[str, Any]:
+    plane, columns = sheet.window.plane, sheet.window.columns
+    title = sheet.unit if len(plane.shape) == 1 else "column"
+    if plane.folded:
+        title = f"+ {sheet.unit} in the row (one vector, folded into rows of {plane.width})"
+    ends = [columns.start - 0.5, columns.stop - 0.5]
+    return _axis(title, _ticks(columns, pixels / 48), 1) | {"range": ends}
+
+
+def _down(sheet: Sheet, pixels: float) -> dict[str, Any]:
+    plane, rows = sheet.window.plane, sheet.window.rows
+    ends = {"range": [rows.stop - 0.5, rows.start - 0.5]}
+    ticks = _ticks(rows, pixels / 22)
+    if plane.folded:
+        return _axis(sheet.unit, ticks, plane.width) | ends
+    if len(plane.shape) == 1:
+        return _axis("", [], 1) | ends
+    return _axis("row" if len(plane.shape) == 2 else "rows, stacked", ticks, 1) | ends
+
+
+def _axis(title: str, ticks: Sequence[int], scale: int) -> dict[str, Any]:
+    axis = theme.axis(title, showgrid=False, automargin=False, tickfont={"size": 10})
+    axis["title"] |= {"font": {"size": 11}, "standoff": 2}
+    return axis | {"tickvals": ticks, "ticktext": [str(tick * scale) for tick in ticks]}
+
+
+def _ticks(shown: range, most: float) -> list[int]:
+    """At multiples of a power of two, as the edges of blocks are."""
+    step = 1
+    while len(shown) / step > max(most, 1):
+        step *= 2
+    return [position for position in shown if position % step == 0]
+
+
+def _outline(window: Window) -> dict[str, Any]:
+    plane = window.plane
+    full, extra = divmod(plane.tensor.size, plane.width)
+    corners = [(0, 0), (plane.width, 0), (plane.width, full), (extra, full)]
+    corners += [(extra, full + 1), (0, full + 1)] if extra else []
+    path = "L".join(f"{column - 0.5},{row - 0.5}" for column, row in corners)
+    return {"type": "path", "path": f"M{path}Z", "line": {"color": theme.REFERENCE, "width": 1.5}}
+
+
+def _name(sheet: Sheet) -> dict[str, Any]:
+    tensor = sheet.window.plane.tensor
+    about = f"{'×'.join(map(str, tensor.shape)) or 'one'} {tensor.dtype}"
+    return {
+        "text": f"<b>{theme.escape(tensor.name)}</b> {about}",
+        "xref": "paper",
+        "yref": "paper",
+        "xanchor": "left",
+        "yanchor": "bottom",
+        "showarrow": False,
+    }
+
+
+def translucent(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity})"

@@ -1,0 +1,133 @@
+"""One step of one program: its line, its variables, and the memory that it touches."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lab.tracing.records import Access, Launch, Step, Tensor, Variable, Walk
+from lab.views import theme
+from lab.views.sheets import Sheet, blank, sheets_figure
+from lab.views.source import listing
+from lab.views.tiling import (
+    COLOURS,
+    MOST_TENSORS,
+    OTHERS_COLOUR,
+    SEVERAL,
+    access_legend,
+    light_up,
+    program_name,
+    touched_tensors,
+    window_on,
+)
+
+PER_ROW = 16  # values in a row of a one-dimensional block
+MOST_ROWS, MOST_COLUMNS = 32, 32
+PREVIEW = 8
+
+
+def step_view(launch: Launch, program: int, walk: Walk, index: int) -> list[theme.Part]:
+    step = walk.steps[index]
+    turn = f", turn {'.'.join(map(str, step.turn))}" if step.turn else ""
+    heading = (
+        f"{program_name(launch, program).capitalize()}, step {index + 1} of {len(walk.steps)}"
+        f"{'' if walk.complete else ' (the rest are not kept)'}: "
+        f"after line {step.site.line} of {step.function}{turn}"
+    )
+    earlier = [access for each in walk.steps[:index] for access in each.accesses]
+    parts = [theme.heading(heading), _line(launch, step), _variables(step)]
+    return [*parts, _memory(launch, program, step, earlier)] if launch.accesses else [*parts]
+
+
+def _line(launch: Launch, step: Step) -> str:
+    for source in launch.sources:
+        if source.holds(step.site.file, step.site.line):
+            return listing("\n".join(source.lines), source.first_line, {step.site.line}, short=True)
+    return listing(step.site.text, step.site.line, {step.site.line})
+
+
+def _variables(step: Step) -> str:
+    """Those that the line set come first, unfolded; then the others, newest first."""
+    names = [
+        *step.assigned,
+        *(name for name in reversed(list(step.variables)) if name not in step.assigned),
+    ]
+    shown = "".join(
+        _variable(step.variables[name], name in step.assigned)
+        for name in names
+        if name in step.variables
+    )
+    return f'<div class="kl-variables" tabindex="0" aria-label="variables">{shown}</div>'
+
+
+def _variable(variable: Variable, fresh: bool) -> str:
+    values = variable.values
+    kind = f"offsets into {variable.tensor}" if variable.tensor else variable.dtype
+    shape = "×".join(map(str, values.shape))
+    preview = ", ".join(map(_number, values.ravel()[:PREVIEW].tolist()))
+    summary = (
+        f"<b>{theme.escape(variable.name)}</b> = {preview}{', …' * (values.size > PREVIEW)} "
+        f'<span class="kl-type">{shape} {theme.escape(kind)}</span>'
+    )
+    style = "kl-variable" + " kl-focus" * fresh
+    if not values.ndim:
+        return f'<div class="{style} kl-scalar">{summary}</div>'
+    return (
+        f'<details class="{style}"{" open" * fresh}><summary>{summary}</summary>'
+        f"{_block(values)}</details>"
+    )
+
+
+def _block(values: np.ndarray) -> str:
+    width = values.shape[-1] if values.ndim > 1 else min(values.size, PER_ROW)
+    rows = values.reshape(-1, width)
+    # The ends are where masks bite, so it is the middle that is left out.
+    down, across = _ends(len(rows), MOST_ROWS), _ends(width, MOST_COLUMNS)
+    label = "row {}" if values.ndim > 1 else "lane {}"
+    scale = 1 if values.ndim > 1 else width
+    lines = []
+    for row in down:
+        if row is None:
+            lines.append(f"<tr><th>⋮</th><th>{len(rows) - MOST_ROWS} rows left out</th></tr>")
+            continue
+        numbers = rows[row].tolist()
+        cells = "".join("<td>…</td>" if at is None else _cell(numbers[at]) for at in across)
+        lines.append(f"<tr><th>{label.format(row * scale)}</th>{cells}</tr>")
+    return f'<table class="kl-values">{"".join(lines)}</table>'
+
+
+def _ends(length: int, most: int) -> list[int | None]:
+    if length <= most:
+        return list(range(length))
+    return [*range(most // 2), None, *range(length - most // 2, length)]
+
+
+def _cell(value: float) -> str:
+    if isinstance(value, bool):
+        return f'<td class="kl-{str(value).lower()}">{value}</td>'
+    return f"<td>{_number(value)}</td>"
+
+
+def _number(value: float) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _memory(launch: Launch, program: int, step: Step, earlier: Sequence[Access]) -> theme.Figure:
+    def sheet(tensor: Tensor) -> Sheet:
+        window = window_on(tensor, [*step.accesses, *reversed(earlier)])
+        values, details = blank(window), dict[int, str]()
+        light_up(window, earlier, values, details)
+        values[values > 0] = SEVERAL
+        light_up(window, step.accesses, values, details)
+        return Sheet(window, values, details, COLOURS)
+
+    touched = dict.fromkeys(f"{access.kind} of {access.tensor}" for access in step.accesses)
+    tensors = touched_tensors(launch)
+    if len(tensors) > MOST_TENSORS:
+        lit = {access.tensor for access in step.accesses}
+        tensors = sorted(tensors, key=lambda tensor: tensor.name not in lit)[:MOST_TENSORS]
+    before = theme.swatch(f"program {program} touched earlier", OTHERS_COLOUR)
+    return sheets_figure(
+        [sheet(tensor) for tensor in tensors],
+        f"Line {step.site.line}: {', '.join(touched) or 'no memory is touched'}",
+        legend=[*access_legend(step.accesses, "this line"), before],
+    )

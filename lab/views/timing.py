@@ -1,0 +1,247 @@
+"""Times on a GPU: one setting beside torch and the memory floor, and an op's ladder."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lab.timing.records import Reading, Timing
+from lab.views import theme
+from lab.views.sheets import translucent
+
+_OTHER = translucent(theme.USEFUL, 0.4)
+
+
+@dataclass(frozen=True)
+class _Bar:
+    name: str
+    timing: Timing
+    colour: str
+    detail: str = ""
+    remark: str = ""
+
+
+def headline(reading: Reading, peer: str = "torch") -> str:
+    """The reading in a sentence, as HTML. `peer` is what `reading.torch` timed."""
+    if reading.timing is None:
+        tone = "error" if reading.state == "failed" else "plain"
+        return theme.note(reading.label, tone)
+    median = reading.timing.median_us
+    facts = [f"<b>{microseconds(median)}</b> {_STATES[reading.state]}"]
+    if reading.torch is not None:
+        facts.append(f"{_relative(median, reading.torch.median_us)} {peer}")
+    if reading.floor is not None:
+        facts.append(f"{_ratio(median / reading.floor.median_us)} the memory floor's time")
+    tone = "warning" if reading.state == "stale" else "good"
+    return f'<p class="kl-note kl-{tone}">{" · ".join(facts)}</p>'
+
+
+_STATES = {
+    "live": "measured just now",
+    "recorded": "recorded on a GPU",
+    "stale": "STALE: recorded before the kernel last changed",
+}
+
+
+def timing_view(
+    reading: Reading,
+    known: Sequence[Reading],
+    knob: str | None,
+    values: Sequence[Any],
+    pinned: Reading | None = None,
+    peer: str = "torch",
+) -> list[theme.Part]:
+    """A setting against its yardsticks, and the `known` ones along the `values` of one knob."""
+    known = [each for each in known if each.timing and each.workload == reading.workload]
+    basis = next((each for each in (reading, *known) if each.timing), None)
+    if basis is None:
+        return []
+    bars = []
+    if reading.timing:
+        bars.append(_Bar("this setting", reading.timing, theme.USEFUL, _setting(reading)))
+    if pinned and pinned.timing:
+        where = f" ({pinned.workload})" * (pinned.workload != reading.workload)
+        bars.append(_Bar(f"pinned{where}", pinned.timing, theme.PINNED, _setting(pinned)))
+    bars += [
+        _Bar(f"best {name}", timing, _OTHER, _setting(best))
+        for name, (best, timing) in _best_of_each(known).items()
+        if name != reading.variant
+    ]
+    bars += _yardsticks(basis, peer)
+    data = [_bars(bars)]
+    layout: dict[str, Any] = {
+        "xaxis": _time_axis(bars) | {"domain": [0, 0.44 if knob else 1]},
+        "yaxis": _name_axis(bars),
+    }
+    if knob is not None:
+        rung = [each for each in known if each.variant == reading.variant]
+        data += _along(knob, values, reading, rung, pinned)
+        ticks = {"tickvals": list(range(len(values))), "ticktext": list(map(theme.escape, values))}
+        ends = [-0.4, len(values) - 0.6]
+        layout["xaxis2"] = theme.axis(knob, domain=[0.58, 1], anchor="y2", range=ends, **ticks)
+        layout["yaxis2"] = theme.axis(
+            "median (µs)", anchor="x2", rangemode="tozero", tickformat=",~r"
+        )
+    spread = f": {reading.timing}" if reading.timing else ": no figure for this setting"
+    return [
+        theme.figure(
+            data,
+            f"Time on the workload “{reading.workload}”{spread}",
+            f"{basis.label}\nThe median, with the 20th to 80th percentile. Less is better.",
+            height=max(140, 26 * len(bars)),
+            **layout,
+        )
+    ]
+
+
+def ladder_view(op: str, rungs: Sequence[str], readings: Sequence[Reading]) -> list[theme.Part]:
+    """Each rung at its best recorded setting. The readings are of one workload."""
+    best = _best_of_each(readings)
+    if not best:
+        return [theme.note(f"No timings of {op} are recorded for this workload.")]
+    bars: list[_Bar] = []
+    for name in filter(best.__contains__, rungs):
+        reading, timing = best[name]
+        gain = (
+            f", {_relative(timing.median_us, bars[-1].timing.median_us)} the last" if bars else ""
+        )
+        stale = " (stale)" * (reading.state == "stale")
+        bars.append(_Bar(name + stale, timing, theme.USEFUL, reading.knobs, gain))
+    basis = next(iter(best.values()))[0]
+    bars += _yardsticks(basis, "torch")
+    missing = [name for name in rungs if name not in best]
+    return [
+        theme.figure(
+            [_bars(bars)],
+            f"The ladder of {op} on the workload “{basis.workload}”",
+            f"{basis.label}\nEach rung at its fastest setting; hover to see which. Less is better."
+            + f" Not recorded: {', '.join(missing)}." * bool(missing),
+            height=32 * len(bars),
+            showlegend=False,
+            xaxis=_time_axis(bars),
+            yaxis=_name_axis(bars),
+        )
+    ]
+
+
+def microseconds(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1}f} µs"
+
+
+def _ratio(value: float) -> str:
+    return f"{value:,.{0 if value >= 20 else 1 if value >= 2 else 2}f}×"
+
+
+def _relative(time: float, other: float) -> str:
+    if time <= other:
+        return f"{_ratio(other / time)} as fast as"
+    return f"{_ratio(time / other)} as slow as"
+
+
+def _setting(reading: Reading) -> str:
+    return f"{reading.variant}: {reading.knobs}"
+
+
+def _best_of_each(readings: Sequence[Reading]) -> dict[str, tuple[Reading, Timing]]:
+    best: dict[str, tuple[Reading, Timing]] = {}
+    for reading in readings:
+        rival = best.get(reading.variant)
+        if reading.timing and (rival is None or reading.timing.median_us < rival[1].median_us):
+            best[reading.variant] = reading, reading.timing
+    return best
+
+
+def _yardsticks(reading: Reading, peer: str) -> list[_Bar]:
+    floor = "only moving the same bytes"
+    both = (
+        (peer, reading.torch, theme.REFERENCE, ""),
+        ("memory floor", reading.floor, theme.GRID, floor),
+    )
+    return [_Bar(name, timing, colour, detail) for name, timing, colour, detail in both if timing]
+
+
+def _bars(bars: Sequence[_Bar]) -> dict[str, Any]:
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "showlegend": False,
+        "y": list(range(len(bars))),
+        "x": [bar.timing.median_us for bar in bars],
+        "marker": {"color": [bar.colour for bar in bars]},
+        "text": [f" {microseconds(bar.timing.median_us)}{bar.remark}" for bar in bars],
+        "textposition": "outside",
+        "constraintext": "none",
+        "cliponaxis": False,
+        "hovertext": [f"{bar.timing}<br>{theme.escape(bar.detail)}" for bar in bars],
+        "hoverinfo": "text",
+    }
+
+
+def _name_axis(bars: Sequence[_Bar]) -> dict[str, Any]:
+    names = [f"{theme.escape(bar.name)} " for bar in bars]
+    rows = list(range(len(bars)))
+    return theme.axis(tickvals=rows, ticktext=names, range=[len(bars) - 0.5, -0.5], showgrid=False)
+
+
+def _time_axis(bars: Sequence[_Bar]) -> dict[str, Any]:
+    times = [bar.timing.median_us for bar in bars] or [1]
+    room = 1.6  # for the text beside the longest bar
+    if max(times) < 20 * min(times):
+        return theme.axis("median time (µs)", range=[0, room * max(times)], tickformat=",~r")
+    low, high = math.log10(min(times) / 3), math.log10(max(times))
+    ends = [low, low + room * (high - low)]
+    return theme.axis(
+        "median time (µs, log scale)", type="log", range=ends, dtick=1, tickformat="~s"
+    )
+
+
+def _along(
+    knob: str,
+    values: Sequence[Any],
+    reading: Reading,
+    rung: Sequence[Reading],
+    pinned: Reading | None,
+) -> list[dict[str, Any]]:
+    def points(name: str, readings: Sequence[Reading], **marker: Any) -> dict[str, Any]:
+        timed = [
+            (each, each.timing)
+            for each in readings
+            if each.timing and each.config.get(knob) in values
+        ]
+        return {
+            "type": "scatter",
+            "mode": "markers",  # never lines: a setting between two others was not measured
+            "name": name,
+            "xaxis": "x2",
+            "yaxis": "y2",
+            "x": [values.index(each.config[knob]) for each, _ in timed],
+            "y": [timing.median_us for _, timing in timed],
+            "error_y": {
+                "array": [timing.high_us - timing.median_us for _, timing in timed],
+                "arrayminus": [timing.median_us - timing.low_us for _, timing in timed],
+                "color": marker["color"],
+                "thickness": 1,
+            },
+            "marker": marker,
+            "cliponaxis": False,
+            "hovertext": [f"{timing}<br>{theme.escape(each.knobs)}" for each, timing in timed],
+            "hoverinfo": "text",
+        }
+
+    def neighbour(each: Reading) -> bool:
+        return {**each.config, knob: None} == {**reading.config, knob: None}
+
+    beside = [pinned] if pinned and pinned in rung else []
+    others = [each for each in rung if not neighbour(each)]
+    traces = [
+        points("other settings", others, color=theme.WASTED, size=6, symbol="circle-open"),
+        points(
+            f"only {theme.escape(knob)} differs",
+            [*filter(neighbour, rung)],
+            color=theme.USEFUL,
+            size=7,
+        ),
+        points("pinned", beside, color=theme.PINNED, size=12, symbol="diamond"),
+        points("this setting", [reading], color=theme.USEFUL, size=15, symbol="star"),
+    ]
+    return [trace for trace in traces if trace["x"]]

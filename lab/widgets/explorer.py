@@ -1,0 +1,233 @@
+"""`lab.explore`: a kernel's knobs and inputs, linked to its pictures, its costs and its timing."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import ipywidgets
+
+from lab.ops import find_op
+from lab.ops.op import Control
+from lab.tracing.tracer import trace
+from lab.views import theme
+from lab.widgets import controls, pages, targets
+from lab.widgets.figure import FigureView, Panel
+from lab.widgets.recent import Recent
+from lab.widgets.timing_panel import TimingPanel
+from lab.widgets.viewer import Scene, Viewer, explain
+
+
+def explore(
+    target: str | Callable[..., Any],
+    /,
+    *args: Any,
+    variant: str | None = None,
+    config: Mapping[str, Any] | None = None,
+    view: str | None = None,
+    workload: str | None = None,
+    space: Mapping[str, Iterable[Any]] | None = None,
+    reference: Callable[..., Any] | None = None,
+    workloads: Any = None,
+    **kwargs: Any,
+) -> "Explorer":
+    """Sliders for a kernel, linked to pictures of its trace, its costs and its time on a GPU.
+
+    `explore("histc", variant="global_atomics", bins=16, data="constant")` opens one of the lab's
+    ops; the keywords are where its controls start.
+
+    `explore(launch, x, y, space={"BLOCK": [32, 64, 128]})` opens your own launcher, which is
+    called as `launch(x, y, **kwargs, **config)` on copies of the inputs. Without `space`, its
+    parameters named like BLOCK, TILE, num_warps and num_stages get sliders. `reference(x, y)`
+    gives the right answer, and `workloads` are larger inputs to time, as in `lab.sweep`.
+
+    `view`, `config` and `workload` choose the tab, the knobs and the timed input to start with.
+    """
+    op = find_op(target)
+    if op is None:
+        assert not isinstance(target, str)
+        starts = {**kwargs, **(config or {})}
+        chosen = targets.of_launcher(target, args, starts, space, reference, workloads)
+        return Explorer(chosen, variant, None, view, workload)
+    for name, value in (("space", space), ("reference", reference), ("workloads", workloads)):
+        if value is not None:
+            raise TypeError(f"{name}= is for a launcher of your own; {op.name} brings its own")
+    return Explorer(targets.of_op(op, args, kwargs), variant, config, view, workload)
+
+
+def _weight(scene: Scene) -> int:
+    """Roughly the bytes that a scene keeps alive."""
+    launches = scene.trace.launches if scene.trace else ()
+    lanes = sum(access.lanes.size + 50 for launch in launches for access in launch.accesses)
+    held = sum(each.span * each.itemsize for launch in launches for each in launch.tensors.values())
+    return 100_000 + 16 * lanes + 4 * held
+
+
+_SCENES = Recent[Scene](budget=200_000_000, weigh=_weight)
+
+
+class Explorer(Panel):
+    """What `explore` returns. Its controls are ipywidgets: set a `.value` to move one."""
+
+    def __init__(
+        self,
+        target: targets.Target,
+        variant: str | None,
+        config: Mapping[str, Any] | None,
+        view: str | None,
+        workload: str | None,
+    ) -> None:
+        self._target = target
+        self._code = target.code()
+        self._scene = Scene(None)
+        self._moved_knob: str | None = None
+        self._loading = True
+        self._sliders: dict[str, dict[str, Any]] = {}  # each rung remembers its own
+
+        views = [*(target.op.own_views if target.op else ()), *pages.COMMON_VIEWS]
+        self._viewer = Viewer(views, view or "tiling", {})
+        self._timing = TimingPanel(target, workload)
+        self._rung = controls.dropdown("rung", options=list(target.rungs))
+        self._idea, self._knob_row = FigureView(), controls.row()
+        self._inputs = {each.name: self._input(each) for each in target.inputs}
+        self._pin = ipywidgets.ToggleButton(
+            description="pin",
+            icon="thumb-tack",
+            tooltip="Keep this setting's picture and timing beside the next ones",
+            layout={"width": "auto"},
+        )
+        super().__init__(self._rows(), f"<explorer of {target.name}>")
+
+        self._rung.observe(lambda change: self._refresh(), "value")
+        self._timing.workload.observe(lambda change: self._refresh(), "value")
+        self._pin.observe(self._pin_toggled, "value")
+        if workload is None:
+            self._follow_inputs()
+        self.load(variant, config)
+        if view is None and self._scene.trace and self._scene.trace.findings:
+            self._viewer.tabs.value = "findings"
+
+    @property
+    def controls(self) -> dict[str, Any]:
+        """The ipywidgets by name: variant, the knobs, the inputs, view, program, pin and so on."""
+        fixed = {"variant": self._rung, "view": self._viewer.tabs, "pin": self._pin}
+        timed = {"workload": self._timing.workload}
+        return self._viewer.pickers | fixed | timed | self._inputs | self._knobs()
+
+    def load(self, variant: str | None = None, config: Mapping[str, Any] | None = None) -> None:
+        """Move to a rung and its knobs in one step. As for the op, a lone config tunes the top."""
+        target = self._target
+        if target.op and (variant, config) != (None, None):
+            variant = str(target.op.ladder.request(variant, config)[0])
+            config = target.op.ladder[variant].complete(config)
+        variant = variant or self._rung.value
+        if variant not in target.rungs:
+            raise ValueError(f"{target.name} has no variant {variant!r}; leave variant= out")
+        offered = {knob.name: knob.values for knob in target.rungs[variant].knobs}
+        for name, value in (config or {}).items():
+            if value not in offered.get(name, ()):
+                raise ValueError(f"{name}={value!r} is not on a slider; they offer {offered}")
+        self._loading = True
+        self._rung.value = variant
+        for name, value in (config or {}).items():
+            self._knobs()[name].value = value
+        self._loading = False
+        self._refresh()
+
+    def _rows(self) -> list[ipywidgets.Widget]:
+        self._idea.layout.flex = "1"
+        ladder = [controls.row([self._rung, self._idea])] if self._target.op else []
+        label = ipywidgets.Label("drawn on a small input:")
+        inputs = [controls.row([label, *self._inputs.values()])] if self._inputs else []
+        self._timing.headline.children += (self._pin,)
+        self._viewer.add_class("kl-rule")
+        return [
+            *ladder,
+            self._knob_row,
+            *inputs,
+            self._timing.headline,
+            self._viewer,
+            self._timing.chart,
+        ]
+
+    def _input(self, control: Control) -> Any:
+        widget = controls.selector(control.label, control.values, control.default)
+        widget.observe(self._input_moved, "value")
+        return widget
+
+    def _knobs(self) -> dict[str, Any]:
+        variant = self._rung.value
+        if variant not in self._sliders:
+            self._sliders[variant] = {
+                knob.name: controls.slider(knob.label, knob.values, knob.default)
+                for knob in self._target.rungs[variant].knobs
+            }
+            for slider in self._sliders[variant].values():
+                slider.observe(self._knob_moved, "value")
+        return self._sliders[variant]
+
+    def _knob_moved(self, change: Any) -> None:
+        self._moved_knob = change.owner.description
+        self._refresh()
+
+    def _input_moved(self, change: Any) -> None:
+        name = next(name for name, widget in self._inputs.items() if widget is change.owner)
+        self._follow_inputs({**_values(self._inputs), name: change.old})
+        self._refresh()
+
+    def _follow_inputs(self, before: Mapping[str, Any] | None = None) -> None:
+        """Time the workload that is like the small input, if that has become another one."""
+        if op := self._target.op:
+            like = op.workload_like(_values(self._inputs))
+            if before is None or like is not op.workload_like(before):
+                self._loading = True
+                self._timing.workload.value = like.name
+                self._loading = False
+
+    def _pin_toggled(self, change: Any) -> None:
+        self._pin.description = "unpin" if change.new else "pin"
+        self._viewer.pin(self._scene if change.new else None)
+        self._timing.pin(change.new)
+
+    def _refresh(self) -> None:
+        if self._loading:
+            return
+        target, variant = self._target, self._rung.value
+        config, inputs = _values(self._knobs()), _values(self._inputs)
+        self._knob_row.children = tuple(self._knobs().values())
+        self._idea.show(theme.note(target.rungs[variant].idea))
+        self._viewer.picture.busy = "Compiling and tracing…"
+        try:
+            self._scene = self._scene_of(variant, config, inputs)
+            self._viewer.show(self._scene)
+        finally:
+            self._viewer.picture.busy = ""
+        self._timing.request(variant, config, self._moved_knob, _veto(self._scene))
+
+    def _scene_of(self, variant: str, config: dict[str, Any], inputs: dict[str, Any]) -> Scene:
+        named = [f"{name}={controls.label_of(value)}" for name, value in (config | inputs).items()]
+        caption = ", ".join([variant, *named])
+
+        def make() -> Scene:
+            call = self._target.call(variant, config, inputs)
+            traced = trace(call.run)
+            wrong = call.checker()(traced.result) if call.checker and not traced.findings else None
+            return Scene(traced, caption, f"The result is wrong. {wrong}" if wrong else "")
+
+        try:
+            if (code := self._target.code()) != self._code:
+                self._code = code
+                self._timing.forget()
+            return _SCENES.get((self.model_id, code, caption), make)
+        except Exception as error:  # raised in a callback, it would reach nobody
+            return Scene(None, caption, explain(error))
+
+
+def _values(widgets: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: widget.value for name, widget in widgets.items()}
+
+
+def _veto(scene: Scene) -> str:
+    """Why this setting should not run on a GPU. What the CPU cannot execute is no mistake."""
+    findings = scene.trace.findings if scene.trace else ()
+    if any(finding.kind != "unsupported" for finding in findings):
+        return "a kernel with findings is not run on the GPU. Mend it first."
+    return ""

@@ -1,0 +1,210 @@
+"""The views of a trace by name, and what a reader can pick in each: a launch, a program, a step."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lab import costs
+from lab.compiler.cards import CARDS
+from lab.compiler.coalescing import coalescing
+from lab.compiler.reports import report_of
+from lab.tracing.records import Launch, Trace
+from lab.tracing.stepping import steps
+from lab.views import findings, masks, theme
+from lab.views.coalescing import coalescing_view
+from lab.views.compile_report import report_view
+from lab.views.contention import contention_view
+from lab.views.divergence import divergence_view
+from lab.views.histogram import histogram_view
+from lab.views.reuse import reuse_view
+from lab.views.source import listing
+from lab.views.stepping import step_view
+from lab.views.tiling import tiling_view
+
+PICKS = ("launch", "program", "access", "turn", "step", "loop", "finding", "card")
+MOST_PRINTED = 200
+
+_walk = functools.lru_cache(maxsize=2)(steps)  # the current setting and the pinned one
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A control that a page wants: a slider from 0 to `count` - 1, or a list of `labels`."""
+
+    name: str
+    value: int
+    count: int
+    labels: tuple[str, ...] = ()
+
+
+@dataclass
+class Picker:
+    """Answers a page's questions with what the reader has picked, and notes the questions."""
+
+    picked: Mapping[str, Any]
+    asked: list[Choice] = field(default_factory=list)
+
+    def number(self, name: str, count: int, default: int = 0) -> int:
+        value = self.picked.get(name, default)
+        value = max(0, min(value + count * (value < 0), count - 1))
+        self.asked.append(Choice(name, value, count))
+        return value
+
+    def option(self, name: str, labels: Sequence[str], default: int = 0) -> int:
+        """The position of the label picked. A pick that is no longer offered is passed over."""
+        labels = [
+            _numbered(label, labels[:index].count(label)) for index, label in enumerate(labels)
+        ]
+        picked = self.picked.get(name)
+        if isinstance(picked, int) and -len(labels) <= picked < len(labels):
+            picked = labels[picked]
+        value = labels.index(picked) if picked in labels else default
+        self.asked.append(Choice(name, value, len(labels), tuple(labels)))
+        return value
+
+
+def _numbered(label: str, earlier: int) -> str:
+    return f"{label} ({earlier + 1})" if earlier else label
+
+
+def draw(view: str, trace: Trace, pick: Picker) -> list[theme.Part]:
+    if view == "findings" or (trace.findings and not trace.launches):
+        return _findings(trace, pick)
+    if not trace.launches:
+        return [theme.note("No Triton kernel was launched on CPU tensors.", "warning")]
+    return _PAGES[view](_launch(trace, pick), pick)
+
+
+def _launch(trace: Trace, pick: Picker) -> Launch:
+    """By default the one with the most lanes, which is seldom the one that only prepares."""
+    lanes = [sum(access.lanes.size for access in launch.accesses) for launch in trace.launches]
+    names = [launch.name for launch in trace.launches]
+    return trace.launches[pick.option("launch", names, lanes.index(max(lanes)))]
+
+
+def _findings(trace: Trace, pick: Picker) -> list[theme.Part]:
+    if not trace.findings:
+        checked = "out-of-bounds access, race, use of unwritten memory or failed assertion"
+        return [theme.note(f"No findings: this run had no {checked}.", "good")]
+    index = pick.option("finding", [findings.headline(finding) for finding in trace.findings])
+    return findings.finding_view(trace, trace.findings[index])
+
+
+def _tiling(launch: Launch, pick: Picker) -> list[theme.Part]:
+    # Program 1 shows that a block starts where the last one ended.
+    return tiling_view(launch, pick.number("program", launch.programs, int(launch.programs > 2)))
+
+
+def _masks(launch: Launch, pick: Picker) -> list[theme.Part]:
+    program = pick.number("program", launch.programs, costs.most_masked_program(launch))
+    groups = list(costs.instructions(launch.accesses_of(program)).values())
+    if not groups:
+        return [theme.note(f"Program {program} touches no memory.")]
+    masked = [costs.lane_use(group).masked for group in groups]
+    labels = [masks.describe(group[0]) for group in groups]
+    turns = groups[pick.option("access", labels, masked.index(max(masked)))]
+    # Where the edge cuts through a block is more telling than a block that is wholly masked.
+    uses = [costs.lane_use([access]) for access in turns]
+    cut = [use.masked * (use.live > 0) for use in uses]
+    return masks.masks_view(launch, turns[pick.number("turn", len(turns), cut.index(max(cut)))])
+
+
+def _steps(launch: Launch, pick: Picker) -> list[theme.Part]:
+    program = pick.number("program", launch.programs)
+    walk = _walk(launch, program)
+    if not walk.steps:
+        return [theme.note(f"Program {program} runs no line that has an effect.")]
+    return step_view(launch, program, walk, pick.number("step", len(walk.steps)))
+
+
+def _source(launch: Launch, pick: Picker) -> list[theme.Part]:
+    arguments = ", ".join(f"{name}={value!r}" for name, value in launch.scalars.items())
+    parts: list[theme.Part] = [
+        theme.note(
+            f"Launched on a grid of {launch.grid}{f', with {arguments}' * bool(arguments)}."
+        ),
+        theme.note("The marked lines touch memory."),
+    ]
+    sites = {access.site for access in launch.accesses}
+    for source in launch.sources:
+        lines = {site.line for site in sites if source.holds(site.file, site.line)}
+        parts.append(listing("\n".join(source.lines), source.first_line, lines))
+    if launch.printed:
+        title = f"tl.device_print: {theme.counted(len(launch.printed), 'line')}"
+        title += f", of which the first {MOST_PRINTED}" * (len(launch.printed) > MOST_PRINTED)
+        parts += [
+            theme.heading(title),
+            listing("\n".join(launch.printed[:MOST_PRINTED]), short=True),
+        ]
+    return parts
+
+
+def _divergence(launch: Launch, pick: Picker) -> list[theme.Part]:
+    loops = costs.loops(launch)
+    if not loops:
+        reason = "no loop that carries a block from turn to turn, so no lane waits for another"
+        return [theme.note(f"{launch.name} ran {reason}.")]
+    turns = [
+        sum(len(turn.programs) for turn in launch.turns if turn.loop == loop) for loop in loops
+    ]
+    labels = [f"line {site.line}: {site.text}" for site in loops.values()]
+    loop = list(loops)[pick.option("loop", labels, turns.index(max(turns)))]
+    return divergence_view(launch, loop, pick.number("program", launch.programs))
+
+
+def _contention(launch: Launch, pick: Picker) -> list[theme.Part]:
+    private = any(tensor.shared for tensor in launch.tensors.values())
+    return contention_view(launch, pick.number("program", launch.programs) if private else 0)
+
+
+def _histogram(launch: Launch, pick: Picker) -> list[theme.Part]:
+    return histogram_view(
+        launch, pick.number("program", launch.programs, (launch.programs - 1) // 2)
+    )
+
+
+def _compiler(launch: Launch, pick: Picker) -> list[theme.Part]:
+    return report_view(report_of(launch, card=_card(pick)))
+
+
+def _coalescing(launch: Launch, pick: Picker) -> list[theme.Part]:
+    report = report_of(launch, card=_card(pick))
+    sites = coalescing(launch, report) if report.ptx else []
+    if not sites:
+        return coalescing_view(launch, report)
+    waste = [site.sectors - site.needed for site in sites]
+    site = pick.option("access", [site.label for site in sites], waste.index(max(waste)))
+    return coalescing_view(launch, report, site, pick.number("program", launch.programs))
+
+
+def _card(pick: Picker) -> str:
+    return list(CARDS)[pick.option("card", list(CARDS))]
+
+
+_PAGES: dict[str, Callable[[Launch, Picker], list[theme.Part]]] = {
+    "tiling": _tiling,
+    "masks": _masks,
+    "steps": _steps,
+    "source": _source,
+    "divergence": _divergence,
+    "contention": _contention,
+    "reuse": lambda launch, pick: reuse_view(launch),
+    "coalescing": _coalescing,
+    "compiler": _compiler,
+    "histogram": _histogram,
+}
+# Every kernel gets these, with the question that each answers. An op may add its own.
+COMMON_VIEWS = {
+    "tiling": "Which program touches which element?",
+    "masks": "Which lanes are switched off?",
+    "steps": "What does one program do, line by line?",
+    "source": "What is the kernel's code?",
+    "divergence": "How long do lanes wait in a loop?",
+    "contention": "How many atomics meet at one address?",
+    "reuse": "How often is each element loaded?",
+    "coalescing": "How many sectors does each warp touch?",
+    "compiler": "What does a program take from an SM?",
+    "findings": "Is anything wrong?",
+}
+ALL_VIEWS = (*_PAGES, "findings")

@@ -1,0 +1,94 @@
+"""`lab.show`: one thing as a picture, with no knobs."""
+
+import inspect
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import ipywidgets
+
+from kernels.variants import Variant
+from lab.compiler.report import Report
+from lab.ops import OPS, find_op
+from lab.ops.op import Op
+from lab.timing.replay import recorded
+from lab.tracing.records import Trace
+from lab.views import theme
+from lab.views.compile_report import report_view
+from lab.views.source import listing
+from lab.views.timing import ladder_view
+from lab.widgets import controls, pages
+from lab.widgets.figure import FigureView, Panel
+from lab.widgets.viewer import Scene, Viewer
+
+
+def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget:
+    """Draw a trace, a kernel's source, a compile report or an op's ladder.
+
+    - A trace gets a tab for each view, or only the `view` named. The keywords say where its
+      controls start: `show(trace, "masks", program=2)`.
+    - A `@triton.jit` function, a launcher or a rung shows its source.
+    - What `compile_report` returns shows each launch's report.
+    - `kernels.VARIANTS[op]`, or an op's name, shows its rungs' recorded times on a `workload`.
+    """
+    if isinstance(thing, Trace):
+        return _trace(thing, view, picks)
+    if op := next((op for op in OPS.values() if op.ladder is thing), None) or find_op(thing):
+        _refuse(view, picks.keys() - {"workload"}, "a ladder")
+        return _ladder(op, picks.get("workload"))
+    reports = [thing] if isinstance(thing, Report) else thing
+    if isinstance(reports, list | tuple) and all(isinstance(each, Report) for each in reports):
+        _refuse(view, picks.keys() - {"line"}, "a compile report")
+        return _reports(reports, picks.get("line"))
+    if isinstance(thing, Variant) or callable(thing) or hasattr(thing, "fn"):
+        _refuse(view, picks.keys(), "source code")
+        return _source(thing)
+    raise TypeError(
+        f"show cannot draw a {type(thing).__name__}; give it a trace, a kernel, a rung, "
+        "a compile report or an op's name"
+    )
+
+
+def _refuse(view: str | None, unknown: Iterable[str], what: str) -> None:
+    for name in [*["view"] * (view is not None), *unknown]:
+        raise TypeError(f"{name}= means nothing for {what}; leave it out, or show a trace")
+
+
+def _trace(trace: Trace, view: str | None, picks: dict[str, Any]) -> Panel:
+    views = list(pages.COMMON_VIEWS) if view is None else [view]
+    viewer = Viewer(views, view or ("findings" if trace.findings else "tiling"), picks)
+    viewer.show(Scene(trace))
+    names = ", ".join(dict.fromkeys(launch.name for launch in trace.launches)) or "no launch"
+    kinds = ", ".join(dict.fromkeys(finding.kind for finding in trace.findings)) or "no findings"
+    return Panel([viewer], f"<{view or 'trace'} of {names}: {kinds}>")
+
+
+def _ladder(op: Op, workload: str | None) -> Panel:
+    start = op.workloads[0] if workload is None else op.workload(workload)
+    names = [each.name for each in op.workloads]
+    chooser, chart = controls.dropdown("timed on", options=names, value=start.name), FigureView()
+
+    def draw(change: object = None) -> None:
+        chart.show(*ladder_view(op.name, list(op.ladder), recorded(op.name, chooser.value)))
+
+    chooser.observe(draw, "value")
+    draw()
+    return Panel([chooser, chart], f"<ladder of {op.name}>")
+
+
+def _reports(reports: Sequence[Report], line: int | None) -> FigureView:
+    parts = [part for report in reports for part in report_view(report, line)]
+    names = ", ".join(report.name for report in reports) or "no launch"
+    nothing = theme.note("No Triton kernel was launched.", "warning")
+    return FigureView(*parts or [nothing], text=f"<compile report of {names}>")
+
+
+def _source(thing: Any) -> FigureView:
+    parts, names = [], []
+    for function in thing.kernels if isinstance(thing, Variant) else [thing]:
+        while hasattr(function, "fn"):  # through autotune, heuristics and jit
+            function = function.fn
+        lines, first = inspect.getsourcelines(function)
+        parts.append(listing(textwrap.dedent("".join(lines)), first))
+        names.append(function.__name__)
+    return FigureView(*parts, text=f"<source of {', '.join(names)}>")

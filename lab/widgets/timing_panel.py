@@ -1,0 +1,140 @@
+"""The explorer's timings: live from a worker process with a GPU, and replayed without one."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import ipywidgets
+
+from lab.timing import live, replay
+from lab.timing.records import Reading, Trial
+from lab.views import theme, timing
+from lab.widgets import controls
+from lab.widgets.figure import FigureView
+from lab.widgets.targets import OWN_INPUT, Target
+from lab.widgets.viewer import explain
+
+NO_GPU = (
+    "there is no GPU here, and time on a CPU says nothing about a kernel. The reuse, coalescing "
+    "and compiler views show its costs."
+)
+SMALL = (
+    "These timings are of the picture's own input. If it is small they show only the cost of a "
+    "launch: pass workloads= with millions of elements."
+)
+
+
+class TimingPanel:
+    """`headline` belongs beside the sliders and `chart` below the picture."""
+
+    def __init__(self, target: Target, workload: str | None) -> None:
+        self._target = target
+        self._live = live.has_gpu()
+        self._lock = threading.RLock()
+        self._thread: threading.Thread | None = None
+        self._waiting: Trial | None = None  # only the newest request is worth measuring
+        self._current: Trial | None = None
+        self._pinned: Trial | None = None  # a Reading, once it has one
+        self._timer: live.LiveTimer | None = None
+        self._knob: str | None = None
+        self.readings: dict[str, Reading] = {}  # every setting tried, by its id
+
+        names = [each.name for each in (target.op or target.subject()).workloads]
+        if workload is not None and workload not in names:
+            raise ValueError(f"there is no workload {workload!r}; try one of {', '.join(names)}")
+        self.workload = controls.dropdown("timed on", options=names, value=workload or names[0])
+        self._sentence, self.chart = FigureView(), FigureView()
+        self._sentence.layout.flex = "1"
+        chooser = [self.workload] if target.op or self._live else []
+        self.headline: ipywidgets.Widget = controls.row([*chooser, self._sentence])
+
+    def request(self, variant: str, config: Mapping[str, Any], knob: str | None, veto: str) -> None:
+        """Time a setting and chart it along `knob`, unless a `veto` says why not."""
+        trial = Trial(self.workload.value, variant, config)
+        with self._lock:
+            self._current, self._knob, self._waiting = trial, knob, None
+            if veto:
+                self._arrived(_without_timing(trial, "missing", veto))
+            elif self._live:
+                self._measure(trial)
+            elif self._target.op is None:
+                self._arrived(_without_timing(trial, "missing", NO_GPU))
+            else:
+                self._arrived(replay.replay(self._target.name, trial.workload, variant, config))
+
+    def pin(self, pinned: bool) -> None:
+        with self._lock:
+            self._pinned = self._current if pinned else None
+            if self._thread is None:
+                self._pinned = self._pinned and self.readings.get(self._pinned.id)
+                self._draw()
+
+    def forget(self) -> None:
+        """Drop the timings of a kernel that has been edited since, but for the pinned one."""
+        with self._lock:
+            self.readings, self._timer = {}, None
+
+    def wait(self, timeout: float | None = None) -> Reading | None:
+        """The current setting's reading, once it has been measured."""
+        if thread := self._thread:
+            thread.join(timeout)
+        return self.readings.get(self._current.id) if self._current else None
+
+    def _measure(self, trial: Trial) -> None:
+        self._waiting = trial
+        self._sentence.show(theme.note("Timing this setting on the GPU…"))
+        self.chart.busy = "Timing…"
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._work, name="lab timing", daemon=True)
+            self._thread.start()
+
+    def _work(self) -> None:
+        while trial := self._next():
+            try:
+                timer = self._timer = self._timer or live.LiveTimer(self._target.subject())
+                reading = timer.measure(trial.workload, trial.variant, trial.config)
+            except Exception as error:  # raised in this thread, it would reach nobody
+                reading = _without_timing(trial, "failed", explain(error))
+            with self._lock:
+                self._arrived(reading)
+
+    def _next(self) -> Trial | None:
+        with self._lock:
+            trial, self._waiting = self._waiting, None
+            if trial is None and not isinstance(self._pinned, Reading):
+                trial = self._pinned
+            if trial is None:
+                self._draw()
+                self._thread = None
+            return trial
+
+    def _arrived(self, reading: Reading) -> None:
+        self.readings[reading.id] = reading
+        if type(self._pinned) is Trial and self._pinned.id == reading.id:
+            self._pinned = reading
+        if self._waiting is None:
+            self._draw()
+
+    def _draw(self) -> None:
+        reading = self.readings.get(self._current.id) if self._current else None
+        if reading is None:
+            return
+        target, known = self._target, list(self.readings.values())
+        if target.op and not self._live:
+            recorded = replay.recorded(target.name, reading.workload)
+            known = [each for each in known if each.variant != reading.variant]
+            known += [each for each in recorded if each.variant == reading.variant]
+        knobs = {knob.name: knob.values for knob in target.rungs[reading.variant].knobs}
+        knob = self._knob if self._knob in knobs else next(iter(knobs), None)
+        pinned = self._pinned if isinstance(self._pinned, Reading) else None
+        peer = "torch" if target.op else "the reference"
+        parts = timing.timing_view(reading, known, knob, knobs.get(knob or "", ()), pinned, peer)
+        if parts and reading.workload == OWN_INPUT:
+            parts.append(theme.note(SMALL, "warning"))
+        self._sentence.show(timing.headline(reading, peer))
+        self.chart.show(*parts)
+        self.chart.busy = ""
+
+
+def _without_timing(trial: Trial, state: Any, reason: str) -> Reading:
+    return Reading(trial.workload, trial.variant, trial.config, state, f"No timing: {reason}")

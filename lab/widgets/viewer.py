@@ -1,0 +1,175 @@
+"""The views of a trace behind tabs, with their own controls, and a pinned trace beside them.
+
+Callbacks draw before they return. ipywidgets holds back a control's changes while the kernel is
+busy with the last one, and then sends only the newest, so a fast drag leaves no backlog.
+"""
+
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import ipywidgets
+
+from kernels.variants import Refused
+from lab.tracing.records import Trace
+from lab.views import theme
+from lab.widgets import controls, pages
+from lab.widgets.figure import FigureView, encode
+from lab.widgets.recent import Recent
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A trace to look at, or else the error that took its place."""
+
+    trace: Trace | None
+    caption: str = ""  # the setting, for telling two scenes apart
+    problem: str = ""  # an error, or what is wrong with the result
+    identity: object = field(default_factory=object)  # a cache key that keeps no trace alive
+
+
+@dataclass(frozen=True)
+class _Page:
+    content: str
+    choices: tuple[pages.Choice, ...] = ()
+
+
+_PAGES = Recent[_Page](budget=40_000_000, weigh=lambda page: len(page.content) + 10_000)
+
+
+def explain(error: BaseException) -> str:
+    """An error, with the line that raised it if that is in the user's own notebook."""
+    if isinstance(error, Refused):
+        return f"This setting is refused: {error}"
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [entry for entry in frames if entry[0].f_globals.get("__name__") == "__main__"]
+    places = traceback.StackSummary.extract(iter(own[-1:]))
+    where = "".join(f"\nin {place.name}, line {place.lineno}: {place.line}" for place in places)
+    return f"{type(error).__name__}: {error}{where}"
+
+
+class Viewer(ipywidgets.VBox):
+    def __init__(self, views: Sequence[str], view: str, picks: Mapping[str, Any]) -> None:
+        if view not in (offered := views if len(views) > 1 else pages.ALL_VIEWS):
+            raise ValueError(f"there is no view {view!r}; try one of {', '.join(offered)}")
+        self._picks = dict(_checked(picks))
+        self._scene = Scene(None)
+        self._pinned: Scene | None = None
+        self._syncing = False
+
+        self.tabs = ipywidgets.ToggleButtons(
+            options=views,
+            value=view,
+            description="view",
+            tooltips=[pages.COMMON_VIEWS.get(name, name) for name in views],
+            style={"button_width": "auto", "description_width": "initial"},
+        ).add_class("kl-tabs")
+        self.pickers: dict[str, ipywidgets.ValueWidget] = {}
+        self.picture, self.pinned_picture = FigureView(), FigureView()
+        self.back = controls.button("◀ back", "The step before")
+        self.forward = controls.button("next ▶", "The step after")
+        self._picker_row = controls.row()
+        self._pair = ipywidgets.HBox([self.picture, self.pinned_picture]).add_class("kl-pair")
+        controls.set_visible(self.pinned_picture, False)
+        super().__init__([*[self.tabs] * (len(views) > 1), self._picker_row, self._pair])
+
+        self.tabs.observe(lambda change: self._draw(), "value")
+        self.back.on_click(lambda button: self._step(-1))
+        self.forward.on_click(lambda button: self._step(1))
+        self.picture.on_click(self._clicked)
+
+    def show(self, scene: Scene) -> None:
+        self._scene = scene
+        self._draw()
+
+    def pin(self, scene: Scene | None) -> None:
+        self._pinned = scene
+        controls.set_visible(self.pinned_picture, scene is not None)
+        self._draw()
+
+    def _draw(self) -> None:
+        self.picture.busy = self.picture.busy or "Working…"
+        try:
+            page = self._page(self._scene, "Now: " if self._pinned else "")
+            with self.picture.hold_sync():
+                self.picture.content, self.picture.busy = page.content, ""
+        finally:
+            self.picture.busy = ""
+        self._offer(page.choices)
+        pinned = self._page(self._pinned, "Pinned: ").content if self._pinned else "[]"
+        self.pinned_picture.content = pinned
+
+    def _page(self, scene: Scene, prefix: str) -> _Page:
+        view, picks = self.tabs.value, dict(self._picks)
+        pick = pages.Picker(picks)
+        opening = [theme.heading(prefix + scene.caption)] if prefix else []
+        opening += _alerts(scene, view)
+
+        def make() -> _Page:
+            parts = [] if scene.trace is None else pages.draw(view, scene.trace, pick)
+            return _Page(encode([*opening, *parts]), tuple(pick.asked))
+
+        try:
+            return _PAGES.get((scene.identity, prefix, view, *sorted(picks.items())), make)
+        except Exception as error:  # raised in a callback, it would reach nobody
+            return _Page(encode([*opening, theme.note(explain(error), "error")]), tuple(pick.asked))
+
+    def _offer(self, choices: Sequence[pages.Choice]) -> None:
+        """Show the controls that the page asked for, set to what it drew."""
+        shown: list[ipywidgets.Widget] = []
+        self._syncing = True
+        try:
+            for choice in (choice for choice in choices if choice.count > 1):
+                picker = self._picker(choice)
+                with picker.hold_sync():
+                    if choice.labels:
+                        picker.options = choice.labels
+                        picker.index = choice.value
+                    else:
+                        picker.max = choice.count - 1
+                        picker.value = choice.value
+                shown += [picker, self.back, self.forward] if choice.name == "step" else [picker]
+        finally:
+            self._syncing = False
+        self._picker_row.children = shown
+
+    def _picker(self, choice: pages.Choice) -> Any:
+        if choice.name not in self.pickers:
+            picker = (controls.dropdown if choice.labels else controls.counter)(choice.name)
+            picker.observe(lambda change: self._picked(choice.name, change.new), "value")
+            self.pickers[choice.name] = picker
+        return self.pickers[choice.name]
+
+    def _picked(self, name: str, value: Any) -> None:
+        if not self._syncing:
+            self._picks[name] = value
+            self._draw()
+
+    def _step(self, by: int) -> None:
+        self.pickers["step"].value += by
+
+    def _clicked(self, point: Mapping[str, Any]) -> None:
+        program = point.get("customdata")
+        if self.tabs.value == "tiling" and isinstance(program, int):
+            self._picked("program", program)
+
+
+def _checked(picks: Mapping[str, Any]) -> Mapping[str, Any]:
+    for name, value in picks.items():
+        if name not in pages.PICKS:
+            raise TypeError(f"a view has no control {name!r}; they have {', '.join(pages.PICKS)}")
+        named = isinstance(value, str) and name not in ("program", "turn", "step")
+        if not named and not isinstance(value, Integral):
+            raise TypeError(f"{name}={value!r} is not a whole number; try {name}=0")
+    return picks
+
+
+def _alerts(scene: Scene, view: str) -> list[theme.Part]:
+    """What is wrong, so that no view of a faulty kernel passes for one of a sound kernel."""
+    alerts: list[theme.Part] = [theme.note(scene.problem, "error")] if scene.problem else []
+    if scene.trace and scene.trace.launches and scene.trace.findings and view != "findings":
+        found = "; ".join(map(pages.findings.headline, scene.trace.findings))
+        alerts.append(theme.note(f"Findings: {found}. The findings view explains.", "error"))
+    return alerts

@@ -1,0 +1,87 @@
+"""The widgets in a real JupyterLab: `pytest -m browser`."""
+
+import shutil
+
+import pytest
+
+from tools.jupyterlab import REPOSITORY, Notebook, chromium, serve, write_notebook
+
+pytestmark = pytest.mark.browser
+
+KERNEL = '''
+import torch, triton, triton.language as tl, lab
+
+@triton.jit
+def double_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    """<img src=x onerror="window.injected = true">"""
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + index, 2 * tl.load(x_ptr + index), mask=index < n)
+
+def double(x, BLOCK=16):
+    out = torch.empty_like(x)
+    double_kernel[(triton.cdiv(len(x), BLOCK),)](x, out, len(x), BLOCK)
+    return out
+
+lab.explore(double, torch.ones(3000))
+'''
+MENDED = KERNEL.replace("x_ptr + index)", "x_ptr + index, mask=index < n)")
+
+
+@pytest.fixture(scope="module")
+def open_notebook(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    (histc,) = (REPOSITORY / "notebooks").glob("*histc*.ipynb")
+    shutil.copy(histc, folder / "histc.ipynb")
+    write_notebook(folder / "own.ipynb", KERNEL)
+    with serve(folder) as server, chromium() as browser:
+        yield lambda name: Notebook(browser, server, name)
+
+
+def test_the_histc_notebook_runs_and_a_slider_changes_its_figure(open_notebook):
+    notebook = open_notebook("histc.ipynb")
+    notebook.run_all()
+    page = notebook.page
+    explorer = notebook.scroll_to(".kl-panel:has(.kl-tabs):has(.widget-slider:has-text('BLOCK'))")
+    explorer.get_by_role("button", name="tiling").click()
+    figure = explorer.locator(".kl-figure:has-text('reads and writes')")
+    before = figure.get_attribute("aria-label")
+
+    handle = explorer.get_by_role("slider", name="BLOCK")
+    handle.press("ArrowLeft" if float(handle.get_attribute("aria-valuenow")) else "ArrowRight")
+    changed = "([figure, before]) => figure.ariaLabel != before"
+    page.wait_for_function(changed, arg=[figure.element_handle(), before])
+
+    assert page.locator("[data-mime-type='application/vnd.jupyter.error']").count() == 0
+    assert (notebook.errors, notebook.outside_requests) == ([], [])
+    notebook.close()
+
+
+def test_a_learner_mends_a_kernel_drags_a_slider_saves_and_reloads(open_notebook):
+    notebook = open_notebook("own.ipynb")
+    page = notebook.page
+    notebook.run_all()
+    page.wait_for_selector(".kl-error:has-text('out-of-bounds')")
+    page.wait_for_selector(".kl-source:has-text('<img src=x')")
+    assert page.evaluate("window.injected") is None
+
+    notebook.run_cell(0, MENDED)
+    page.wait_for_selector(".kl-figure:has-text('188 programs')")
+    handle = page.get_by_role("slider", name="BLOCK")
+    handle.hover()
+    box = handle.bounding_box()
+    page.mouse.down()
+    page.mouse.move(box["x"] + 400, box["y"], steps=30)
+    page.mouse.up()
+    page.wait_for_selector(".kl-figure:has-text('has 3 programs')")
+
+    notebook.command("docmanager:save")
+    assert len(page.evaluate("jupyterapp.shell.currentWidget.model.toString()")) < 20_000
+    page.reload()
+    page.wait_for_selector(".kl-figure:has-text('has 3 programs')")
+
+    notebook.wait_for_kernel()
+    notebook.use_theme("JupyterLab Dark")
+    white = "getComputedStyle(document.querySelector('.gtitle')).fill == 'rgb(255, 255, 255)'"
+    page.wait_for_function(white)
+    assert notebook.outside_requests == []
+    notebook.close()

@@ -1,0 +1,219 @@
+import threading
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import kernels
+import lab
+from lab.ops import OPS
+from lab.timing import live
+from lab.timing.records import Reading, Timing
+from lab.widgets.figure import FigureView
+from tests.lab.views import samples
+from tests.lab.views.samples import double, figures, sheets, words
+
+
+@pytest.fixture(autouse=True)
+def no_live_timing(monkeypatch, request):
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(live, "has_gpu", lambda: False)
+
+
+def parts_of(widget):
+    if isinstance(widget, FigureView):
+        return widget.parts
+    return [part for child in getattr(widget, "children", ()) for part in parts_of(child)]
+
+
+def seen(widget):
+    return words(parts_of(widget))
+
+
+def lit_cells(explorer, figure=0):
+    return (sheets(figures(parts_of(explorer))[figure])["x_ptr"] == 1).sum()
+
+
+@pytest.mark.parametrize(("op", "variant"), [(op, rung) for op in OPS for rung in OPS[op].ladder])
+def test_every_view_of_every_rung_draws(op, variant):
+    explorer = lab.explore(op, variant=variant)
+    for view in explorer.controls["view"].options:
+        explorer.controls["view"].value = view
+        assert explorer._viewer.picture.parts, view
+        assert "kl-error" not in explorer._viewer.picture.content, seen(explorer)
+
+
+def test_every_view_is_valid_plotly():
+    for op, views in (("histc", ["histogram", "contention"]), ("gcd", ["divergence"])):
+        for view in views:
+            assert figures(parts_of(lab.explore(op, view=view)))
+
+
+def test_sliders_change_the_picture_and_a_pin_keeps_the_old_one():
+    explorer = lab.explore(double, torch.ones(150))
+    assert lit_cells(explorer) == 32
+    explorer.controls["pin"].value = True
+    explorer.controls["BLOCK"].value = 64
+    assert (lit_cells(explorer, 0), lit_cells(explorer, 1)) == (64, 32)
+    assert "Pinned: double, BLOCK=32" in seen(explorer)
+    explorer.controls["program"].value = 2
+    assert lit_cells(explorer) == 150 - 128
+    explorer.controls["pin"].value = False
+    assert len(figures(parts_of(explorer))) == 1
+
+
+def test_an_ops_inputs_change_the_picture_and_choose_the_timed_workload():
+    explorer = lab.explore(kernels.histc, view="contention", length=1000, bins=10)
+    explorer.controls["data"].value = "constant"
+    assert "1,000 atomics on 1 address;" in seen(explorer)
+    assert explorer.controls["workload"].value == "constant"
+
+
+def test_load_moves_the_rung_and_its_knobs():
+    explorer = lab.explore("histc")
+    explorer.load("shared_counters", {"BLOCK": 512, "num_warps": 4})
+    assert [explorer.controls[name].value for name in ("BLOCK", "num_warps")] == [512, 4]
+    assert "shared table" in sheets(figures(parts_of(explorer))[0])
+
+
+def test_an_error_shows_and_the_next_move_recovers():
+    def fussy(x, BLOCK):
+        if BLOCK == 16:
+            raise RuntimeError("<b>not 16</b>")
+        return double(x, BLOCK=BLOCK)
+
+    explorer = lab.explore(fussy, torch.ones(150), space={"BLOCK": [16, 24, 32]})
+    assert "RuntimeError: <b>not 16</b>" in seen(explorer)
+    explorer.controls["BLOCK"].value = 24
+    assert "does-not-compile" in seen(explorer)
+    explorer.controls["BLOCK"].value = 32
+    assert lit_cells(explorer) == 32
+    assert "kl-error" not in str(parts_of(explorer))
+
+
+def test_findings_open_first_and_a_wrong_result_is_named():
+    assert lab.explore(double, torch.ones(70), slack=2).controls["view"].value == "findings"
+    assert "The result is wrong" in seen(lab.explore(double, torch.ones(70), reference=torch.neg))
+    assert "wrong" not in seen(lab.explore(double, torch.ones(70), reference=lambda x: 2 * x))
+
+
+def test_the_users_inputs_are_never_changed():
+    x = torch.ones(70)
+    explorer = lab.explore(lambda x, BLOCK=32: double(x.add_(1), BLOCK=BLOCK), x)
+    explorer.controls["BLOCK"].value = 64
+    assert x.tolist() == [1] * 70
+
+
+@triton.jit
+def edited_kernel(x_ptr, out_ptr, n, slack, BLOCK: tl.constexpr):
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + index, 0.0, mask=index < n)
+
+
+def test_an_edited_kernel_is_traced_again_even_for_a_setting_already_seen(monkeypatch):
+    explorer = lab.explore(double, torch.ones(150))
+    explorer.controls["BLOCK"].value = 64
+    monkeypatch.setattr(samples, "double_kernel", edited_kernel)
+    explorer.controls["BLOCK"].value = 32
+    assert "edited_kernel" in seen(explorer)
+
+
+def test_stepping_goes_forwards_and_back():
+    explorer = lab.explore(double, torch.ones(70), view="steps")
+    explorer._viewer.forward.click()
+    assert "step 2 of" in seen(explorer)
+    explorer._viewer.back.click()
+    explorer._viewer.back.click()
+    assert "step 1 of" in seen(explorer)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "remedy"),
+    [
+        (lambda: lab.explore("histogram"), ValueError, "histc"),
+        (lambda: lab.explore("histc", variant="fast"), ValueError, "global_atomics"),
+        (lambda: lab.explore("histc", config={"BLOCK": 100}), ValueError, "1024"),
+        (lambda: lab.explore("histc", view="tiles"), ValueError, "tiling"),
+        (lambda: lab.explore("histc", data="skewed"), ValueError, "clustered"),
+        (lambda: lab.explore("histc", bin=3), TypeError, "bins"),
+        (lambda: lab.explore("histc", workload="huge"), ValueError, "normal"),
+        (lambda: lab.explore(samples.double_kernel), TypeError, "launches a kernel"),
+        (lambda: lab.explore(double), TypeError, "missing a required argument"),
+        (lambda: lab.explore(double, torch.ones(9), space={"TILE": [8]}), TypeError, "TILE"),
+        (lambda: lab.explore(double, torch.ones(9), space={"BLOCK": 8}), ValueError, "a list"),
+        (lambda: lab.show(torch.ones(9)), TypeError, "a trace"),
+        (lambda: lab.show(lab.trace(double, torch.ones(9)), "tiles"), ValueError, "tiling"),
+        (lambda: lab.show(lab.trace(double, torch.ones(9)), pid=1), TypeError, "program"),
+    ],
+)
+def test_bad_arguments_name_the_remedy(call, error, remedy):
+    with pytest.raises(error, match=remedy):
+        call()
+
+
+def test_show_draws_each_kind_of_thing_with_a_fixed_text_form():
+    x = torch.ones(70)
+    for widget, text, shown in [
+        (
+            lab.show(lab.trace(double, x), "masks"),
+            "<masks of double_kernel: no findings>",
+            "26 of 32",
+        ),
+        (lab.show(samples.double_kernel), "<source of double_kernel>", "index < n + slack"),
+        (lab.show(lab.compile_report(double, x)), "<compile report of double_kernel>", "occupancy"),
+        (lab.show(kernels.VARIANTS["gcd"]), "<ladder of gcd>", "gcd"),
+    ]:
+        assert widget._repr_mimebundle_()["text/plain"] == text
+        assert shown in seen(widget)
+
+
+def test_a_drag_times_only_its_last_value_and_never_a_faulty_kernel(monkeypatch):
+    started, release, measured = threading.Event(), threading.Event(), []
+
+    def measure(self, workload, variant, config):
+        measured.append(config["BLOCK"])
+        started.set()
+        assert release.wait(60)
+        return Reading(workload, variant, config, "live", "", Timing(config["BLOCK"], 0, 999, 1))
+
+    monkeypatch.setattr(live, "has_gpu", lambda: True)
+    monkeypatch.setattr(live.LiveTimer, "measure", measure)
+    explorer = lab.explore(double, torch.ones(150))
+    assert started.wait(60)
+    explorer.controls["pin"].value = True
+    for block in (64, 128, 256):
+        explorer.controls["BLOCK"].value = block
+    release.set()
+    explorer._timing.wait()
+    assert measured == [32, 256]
+    assert figures(parts_of(explorer))[-1]["data"][0]["x"] == [256, 32]
+
+    assert lab.explore(double, torch.ones(70), slack=2)._timing.wait().state == "missing"
+    assert measured == [32, 256]
+
+
+@pytest.mark.gpu
+def test_a_moved_slider_gives_a_fresh_timing():
+    explorer = lab.explore("histc", variant="shared_counters")
+    first = explorer._timing.wait()
+    explorer.controls["BLOCK"].value = 512
+    second = explorer._timing.wait()
+    assert (first.state, second.state) == ("live", "live"), (first.label, second.label)
+    assert second.config["BLOCK"] == 512 != first.config["BLOCK"]
+    assert second.timing != first.timing
+    assert 0 < second.floor.median_us < second.torch.median_us
+    assert str(second.timing) in seen(explorer)
+    assert torch.cuda.get_device_name() in seen(explorer)
+
+
+@pytest.mark.gpu
+def test_a_users_launcher_is_timed_on_its_own_workload():
+    large = {"large": lambda device: (torch.ones(2**24, device=device),)}
+    x = torch.ones(150, device="cuda")
+    explorer = lab.explore(double, x, reference=lambda x: 2 * x, workloads=large, BLOCK=16)
+    small_blocks = explorer._timing.wait()
+    explorer.controls["BLOCK"].value = 1024
+    large_blocks = explorer._timing.wait()
+    assert (small_blocks.state, large_blocks.state) == ("live", "live"), small_blocks.label
+    assert large_blocks.timing.median_us < small_blocks.timing.median_us
