@@ -1,0 +1,100 @@
+"""Turns what a learner hands in into a kernel that can be launched, or says why it is not one."""
+
+import hashlib
+import inspect
+import linecache
+import textwrap
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton.runtime import Autotuner, Heuristics, JITFunction
+
+
+class UnusableAnswer(Exception):
+    """The answer cannot be launched. The message says what to change."""
+
+
+def as_kernel(answer: object, name: str) -> JITFunction:
+    """The kernel that `answer` is, or that it defines if it is source text."""
+    if isinstance(answer, str):
+        answer = _defined_in(answer, name)
+    if isinstance(answer, JITFunction):
+        return answer
+    if isinstance(answer, Autotuner | Heuristics):
+        raise UnusableAnswer(
+            "The checker chooses the block sizes itself. Remove @triton.autotune and "
+            "@triton.heuristics, and leave only @triton.jit."
+        )
+    if inspect.isfunction(answer):
+        raise UnusableAnswer(
+            f"{answer.__name__} is a plain Python function. If it is your kernel, put @triton.jit "
+            "on the line above its def. If it launches your kernel, pass the kernel itself: the "
+            "checker does the launching."
+        )
+    raise UnusableAnswer(
+        f"check() needs a @triton.jit kernel or its source text, but got {type(answer).__name__}. "
+        f"Pass the kernel's name without calling it: check({name})."
+    )
+
+
+def match_parameters(kernel: JITFunction, model: JITFunction) -> dict[str, str]:
+    """What `kernel` calls each parameter of `model`: the same, or else what stands in its place."""
+    wanted = [parameter.name for parameter in model.params]
+    given = {parameter.name: parameter for parameter in kernel.params}
+    needed = [name for name, p in given.items() if name in wanted or not p.has_default]
+    if len(needed) != len(wanted):
+        raise UnusableAnswer(
+            f"{kernel.__name__} takes ({', '.join(given)}), but the checker passes "
+            f"{len(wanted)} arguments. Begin it with: {_heading(model)}"
+        )
+    if set(needed) != set(wanted) and any(
+        name in wanted and name != ours for name, ours in zip(needed, wanted, strict=True)
+    ):
+        raise UnusableAnswer(
+            f"{kernel.__name__} takes ({', '.join(given)}), and the checker cannot tell which is "
+            f"which. Begin it with: {_heading(model)}"
+        )
+    names = dict(zip(wanted, wanted if set(needed) == set(wanted) else needed, strict=True))
+    for parameter in model.params:
+        name = names[parameter.name]
+        if parameter.is_constexpr and not given[name].is_constexpr:
+            raise UnusableAnswer(
+                f"{name} must be known when the kernel is compiled, because it sets the size of "
+                f"a block. Declare it as `{name}: tl.constexpr`."
+            )
+    return names
+
+
+def _heading(kernel: JITFunction) -> str:
+    parameters = (p.name + ": tl.constexpr" * p.is_constexpr for p in kernel.params)
+    return f"def {kernel.__name__}({', '.join(parameters)}):"
+
+
+def _defined_in(source: str, name: str) -> object:
+    """The function called `name` in `source`, or else the last kernel there."""
+    source = textwrap.dedent(source)
+    filename = f"<answer {hashlib.sha256(source.encode(errors='replace')).hexdigest()[:8]}>"
+    # triton.jit reads a kernel's text through linecache, which is how notebook cells work too.
+    linecache.cache[filename] = (len(source), None, (source + "\n").splitlines(True), filename)
+    namespace: dict[str, Any] = {"__name__": "answer", "torch": torch, "triton": triton, "tl": tl}
+    try:
+        exec(compile(source, filename, "exec"), namespace)
+    except SyntaxError as error:
+        where = f" at line {error.lineno}" if error.lineno else ""
+        line = f"\n{error.text.strip()}" if error.text else ""
+        raise UnusableAnswer(f"Python cannot read your answer{where}: {error.msg}{line}") from None
+    except Exception as error:
+        raise UnusableAnswer(
+            f"Your text raised {type(error).__name__} before any kernel ran: {error}. "
+            "It should only define the kernel, and any helpers that the kernel calls."
+        ) from None
+    functions = {key: value for key, value in namespace.items() if inspect.isfunction(value)}
+    kernels = {k: v for k, v in namespace.items() if isinstance(v, triton.KernelInterface)}
+    candidates = kernels or functions
+    if not candidates:
+        raise UnusableAnswer(
+            "Your text defines no kernel. It needs a function with @triton.jit above its def."
+        )
+    return (functions | kernels).get(name, list(candidates.values())[-1])

@@ -1,0 +1,34 @@
+"""Limits on what a right answer may cost, read from its trace so that they need no GPU."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from lab import costs
+from lab.compiler.coalescing import sectors_touched
+from lab.exercises.cases import Sizes, describe
+from lab.tracing.records import Launch
+
+
+@dataclass(frozen=True)
+class Cost:
+    unit: str
+    count: Callable[[Launch], int]
+    view: str  # the name of the view that shows where it was spent
+
+
+@dataclass(frozen=True)
+class Budget:
+    cost: Cost
+    limit: int
+    sizes: Sizes  # the one case on which it is counted
+    reason: str  # where the limit comes from
+
+    def __str__(self) -> str:
+        return f"Budget: {self.limit} {self.cost.unit} for {describe(self.sizes)} ({self.reason})."
+
+
+LOADS = Cost("loads", partial(costs.count, kind="load"), "reuse")
+STORES = Cost("stores", partial(costs.count, kind="store"), "tiling")
+ATOMICS = Cost("atomics", partial(costs.count, kind="atomic"), "contention")
+SECTORS = Cost("sectors", sectors_touched, "coalescing")

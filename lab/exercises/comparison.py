@@ -1,0 +1,117 @@
+"""The picture of a failing case: its inputs, the expected output and the answer's, cell by cell."""
+
+from dataclasses import dataclass
+
+import torch
+
+from lab.exercises.cases import describe
+from lab.exercises.checker import Attempt
+from lab.views import theme
+
+MAX_ROWS, MAX_COLUMNS = 5, 12
+_INPUT, _EXPECTED, _RIGHT, _WRONG, _UNWRITTEN = range(5)
+# Translucent, so that the page's own text colour can be read on them in either theme.
+_LEGEND = {
+    "input": theme.READ + "55",
+    "expected": theme.REFERENCE + "55",
+    "right": theme.USEFUL + "66",
+    "wrong (✕)": theme.FAULT + "77",
+    "never written (?)": theme.EMPTY,
+}
+
+
+@dataclass(frozen=True)
+class _Strip:
+    label: str
+    values: torch.Tensor
+    kinds: torch.Tensor
+
+
+def comparison(attempt: Attempt) -> theme.Figure:
+    """Tensors one below another. A large one is cut down to the cells round the first mistake."""
+    strips = _strips(attempt)
+    mistakes = torch.atleast_2d(strips[-1].kinds >= _WRONG).nonzero().tolist()
+    first_row, first_column = mistakes[0] if mistakes else (0, 0)
+    columns = _window(first_column, max(s.values.shape[-1] for s in strips), MAX_COLUMNS)
+    labels: list[str] = []
+    kinds: list[list[int | None]] = []
+    texts: list[list[str]] = []
+    for strip in strips:
+        values, kind = torch.atleast_2d(strip.values, strip.kinds)
+        for row in _window(first_row, len(values), MAX_ROWS):
+            present = [column for column in columns if column < values.shape[1]]
+            labels.append(strip.label + (f", row {row}" if strip.values.ndim == 2 else ""))
+            kinds.append([int(kind[row, column]) for column in present])
+            texts.append([_text(values[row, c].item(), int(kind[row, c])) for c in present])
+        if strip.values.ndim == 2 and strip is not strips[-1]:
+            labels.append("")
+            kinds.append([])
+            texts.append([])
+    cells = {
+        "type": "heatmap",
+        "x": list(columns),
+        "z": [row + [None] * (len(columns) - len(row)) for row in kinds],
+        "xgap": 2,
+        "ygap": 2,
+        "hoverinfo": "skip",
+        **theme.categories(list(_LEGEND.values())),
+    }
+    places = [(x, y) for y, row in enumerate(texts) for x in columns[: len(row)]]
+    numbers = {
+        "type": "scatter",
+        "mode": "text",
+        "x": [x for x, _ in places],
+        "y": [y for _, y in places],
+        "text": [text for row in texts for text in row],
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
+    used = {kind for row in kinds for kind in row}
+    legend = [theme.swatch(*entry) for kind, entry in enumerate(_LEGEND.items()) if kind in used]
+    is_cut = len(places) < sum(strip.values.numel() for strip in strips)
+    return theme.figure(
+        [cells, numbers, *legend],
+        f"What is expected, and what your kernel wrote, for {describe(attempt.sizes)}",
+        "Only the cells round the first mistake are shown." if is_cut else "",
+        height=26 * len(labels),
+        xaxis=theme.axis(
+            "index along the last axis",
+            tickvals=list(columns),
+            range=[columns.start - 0.5, columns.start + max(len(columns), 8) - 0.5],
+            showgrid=False,
+        ),
+        yaxis=theme.axis(
+            tickvals=list(range(len(labels))),
+            ticktext=[theme.escape(label) + " " for label in labels],
+            range=[len(labels) - 0.5, -0.5],
+            showgrid=False,
+        ),
+    )
+
+
+def _strips(attempt: Attempt) -> list[_Strip]:
+    def label(name: str) -> str:
+        return attempt.names[name].removesuffix("_ptr")
+
+    inputs = attempt.case.inputs.items()
+    strips = [_Strip(label(name), x, torch.full(x.shape, _INPUT)) for name, x in inputs]
+    for name, output in attempt.case.outputs.items():
+        kinds = torch.where(attempt.wrong(name), _WRONG, _RIGHT)
+        kinds[attempt.unwritten(name)] = _UNWRITTEN
+        strips += [
+            _Strip(f"expected {label(name)}", output.expected, torch.full_like(kinds, _EXPECTED)),
+            _Strip(f"your {label(name)}", attempt.trace.result[name], kinds),
+        ]
+    return strips
+
+
+def _window(centre: int, length: int, most: int) -> range:
+    start = max(0, min(centre - most // 2, length - most))
+    return range(start, min(length, start + most))
+
+
+def _text(value: float, kind: int) -> str:
+    if kind == _UNWRITTEN:
+        return "?"
+    digits = 5 if abs(value) >= 1000 else 3
+    return ("✕ " if kind == _WRONG else "") + f"{value:.{digits}g}"

@@ -1,0 +1,87 @@
+"""Every exercise can be solved, is not solved to begin with, and notices a missing mask."""
+
+import ast
+
+import pytest
+import torch
+
+import lab
+from lab.exercises.answers import as_kernel
+from lab.exercises.cases import smallest_first
+
+each_exercise = pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
+
+
+def masked_calls(tree):
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return [call for call in calls if any(word.arg == "mask" for word in call.keywords)]
+
+
+def without_masks(source, chosen=slice(None)):
+    tree = ast.parse(source)
+    for call in masked_calls(tree)[chosen]:
+        call.keywords = [word for word in call.keywords if word.arg not in ("mask", "other")]
+    return ast.unparse(tree)
+
+
+@each_exercise
+def test_the_solution_passes(exercise):
+    verdict = exercise.check(exercise.solution)
+    assert verdict.passed, verdict
+
+
+@pytest.mark.gpu
+@each_exercise
+def test_the_solution_is_right_on_the_gpu(exercise):
+    kernel = as_kernel(exercise.solution, exercise.name)
+    sizes = [*exercise.sizes, *(budget.sizes for budget in exercise.budgets)]
+    for size, case in smallest_first(exercise.make_case, sizes):
+        tensors = case.launch(kernel, {name: name for name in case.arguments}, "cuda")
+        for name, output in case.outputs.items():
+            assert not output.wrong(tensors[name]).any(), (size, tensors[name], output.expected)
+
+
+@each_exercise
+def test_the_starter_is_launched_and_fails(exercise):
+    verdict = exercise.check(exercise.starter)
+    assert not verdict.passed
+    assert verdict.attempt is not None, verdict
+
+
+@each_exercise
+def test_the_solution_fails_without_its_masks(exercise):
+    assert not exercise.check(without_masks(exercise.solution)).passed
+
+
+@each_exercise
+def test_the_solution_fails_without_any_one_mask(exercise):
+    count = len(masked_calls(ast.parse(exercise.solution)))
+    assert count
+    for index in range(count):
+        mutant = without_masks(exercise.solution, slice(index, index + 1))
+        assert not exercise.check(mutant).passed, mutant
+
+
+@pytest.mark.parametrize(
+    ("name", "unit"),
+    [("coalesced_bias", "sectors"), ("sum_locally", "atomics"), ("fused_softmax", "loads")],
+)
+def test_a_right_but_wasteful_starter_fails_on_its_budget_alone(name, unit):
+    exercise = lab.EXERCISES[name]
+    message = exercise.check(exercise.starter).message
+    assert message.startswith("The answers are right")
+    assert unit in message
+
+
+@each_exercise
+def test_cases_repeat_and_leave_the_global_seed_alone(exercise):
+    state = torch.get_rng_state()
+    first, second = (smallest_first(exercise.make_case, exercise.sizes) for _ in range(2))
+    assert torch.equal(state, torch.get_rng_state())
+    for (_, one), (_, other) in zip(first, second, strict=True):
+        assert all(torch.equal(x, other.inputs[name]) for name, x in one.inputs.items())
+
+
+def test_a_misspelt_name_gets_a_suggestion():
+    with pytest.raises(KeyError, match="try masked_copy"):
+        lab.EXERCISES["maskedcopy"]

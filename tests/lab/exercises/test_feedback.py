@@ -1,0 +1,70 @@
+"""What a learner sees under an exercise's cell."""
+
+import html
+
+import pytest
+
+import lab
+from lab.exercises.comparison import MAX_COLUMNS, comparison
+from lab.exercises.feedback import Feedback
+
+COPY = lab.EXERCISES["masked_copy"]
+
+
+def shown(widget):
+    """Every part of a widget and of its children."""
+    own = getattr(widget, "parts", [])
+    return own + [part for child in getattr(widget, "children", ()) for part in shown(child)]
+
+
+def cells(figure):
+    return figure["data"][1]["text"]
+
+
+def test_hints_come_one_at_a_time_and_the_solution_only_on_request():
+    feedback = Feedback(COPY.check(COPY.starter))
+    for count in range(len(COPY.hints)):
+        assert len(feedback.help.parts) == count
+        assert feedback.hint.description == f"Hint {count + 1} of {len(COPY.hints)}"
+        feedback.hint.click()
+    assert feedback.hint.disabled
+    assert "<code>mask=index &lt; n</code>" in feedback.help.parts[-1]
+    assert "kl-source" not in str(shown(feedback))
+
+    feedback.solution.click()
+    assert "kl-source" in feedback.help.parts[-1]
+
+
+@pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
+def test_every_starter_gets_a_picture_or_its_faulty_line(exercise):
+    feedback = Feedback(exercise.check(exercise.starter))
+    assert repr(feedback) == f"{exercise.name}: not solved yet"
+    assert any(isinstance(part, dict) or "kl-faulty" in part for part in shown(feedback))
+
+
+def test_a_pass_offers_no_hints():
+    feedback = Feedback(COPY.check(COPY.solution))
+    assert repr(feedback) == "masked_copy: passed"
+    assert feedback.hint not in feedback.children[-2].children
+
+
+def test_the_picture_holds_the_input_the_expected_values_and_the_marked_mistakes():
+    answer = COPY.solution.replace("index, x,", "index, tl.where(index == 1, 99.0, x),")
+    attempt = COPY.check(answer).attempt
+    x = [f"{value:g}" for value in attempt.case.inputs["x_ptr"].tolist()]
+    assert cells(comparison(attempt)) == [*x, *x, x[0], "✕ 99", x[2]]
+
+
+def test_the_picture_of_a_long_vector_moves_to_the_mistake():
+    figure = comparison(COPY.check(COPY.solution.replace("< n", "< tl.minimum(n, 50)")).attempt)
+    assert 50 in figure["data"][0]["x"]
+    assert len(cells(figure)) == 3 * MAX_COLUMNS
+    assert "?" in cells(figure)
+    assert "Only the cells" in figure["layout"]["title"]["text"]
+
+
+def test_an_answers_text_stays_text():
+    markup = "<img src=x onerror=alert(1)>"
+    (note, *_) = shown(Feedback(COPY.check(f"raise ValueError('`{markup}`')")))
+    assert markup not in note
+    assert markup in html.unescape(note)
