@@ -121,7 +121,11 @@ def bind(op: Op) -> Function | None:
     if function is None:
         return None
     element = op.outputs[0].element
-    if isinstance(function, np.ufunc) and element not in ("bf16", "i1") and not op.attributes.get("symbol"):
+    if (
+        isinstance(function, np.ufunc)
+        and element not in ("bf16", "i1")
+        and not op.attributes.get("symbol")
+    ):
         return function  # it keeps its operands' dtype
     return lambda *xs: fit(function(*xs), element)
 

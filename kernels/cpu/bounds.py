@@ -15,7 +15,7 @@ from kernels.cpu.memory import SPACE, Buffer, owners_of
 from kernels.cpu.offsets import Value, dense, parts
 
 AccessKind = Literal["load", "store", "atomic"]
-_VERBS = {"load": "loads", "store": "stores to", "atomic": "makes an atomic on"}
+VERBS = {"load": "loads", "store": "stores to", "atomic": "makes an atomic on"}
 _DTYPES = {element: dtype for dtype, element in NOT_IN_NUMPY.items()}
 
 
@@ -34,7 +34,7 @@ def resolve(
                 "out-of-bounds",
                 op,
                 spread(live, target.shape),
-                f"{_VERBS[kind]} an address that belongs to no tensor.",
+                f"{VERBS[kind]} an address that belongs to no tensor.",
                 "Check the offset for a garbage value. A tensor whose data_ptr() is passed as a "
                 "number must be kept alive in a variable until the launch.",
             )
@@ -143,7 +143,7 @@ def _out_of_bounds(frame: Frame, event: MemoryEvent, stray: np.ndarray) -> Fault
         )
     others = f" At least {len(offsets) - 1:,} more lanes stray too." if len(offsets) > 2 else ""
     address = f"{name} {'-' if offset < 0 else '+'} {abs(offset)}"
-    problem = f"{who} {_VERBS[event.kind]} {address}, {where}.{others}"
+    problem = f"{who} {VERBS[event.kind]} {address}, {where}.{others}"
     fault = Fault("out-of-bounds", problem, remedy, event.site, program, lane)
     fault.access, fault.offsets = event, np.unique(offsets)
     return fault

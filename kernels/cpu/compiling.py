@@ -136,7 +136,9 @@ def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source], d
 
 
 def site_at(sources: Sequence[Source], file: str, line: int, column: int = 0) -> Site:
-    texts = (source.lines[line - source.first_line] for source in sources if source.holds(file, line))
+    texts = (
+        source.lines[line - source.first_line] for source in sources if source.holds(file, line)
+    )
     return Site(file, line, column, (next(texts, None) or linecache.getline(file, line)).strip())
 
 

@@ -169,7 +169,9 @@ def _for(
     looping = _Looping(frame, op, int(np.ceil(distance / np.maximum(view(step), 1)).max()))
     _, stop_name, step_name = op.operands[:3]
     values: Sequence[Value] = [start, *carried]
-    while kept := looping.keep(view(dense(values[0])) < view(dense(looping.frame[stop_name])), values):
+    while kept := looping.keep(
+        view(dense(values[0])) < view(dense(looping.frame[stop_name])), values
+    ):
         looping.begin_turn()
         after = yield from run_region(looping.frame, op.regions[0], kept)
         looping.end_turn(kept[1:], after)

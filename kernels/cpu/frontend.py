@@ -20,6 +20,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import (
     JITCallable,
     JITFunction,
+    KernelInterface,
     TensorWrapper,
     create_function_from_signature,
 )
@@ -71,7 +72,9 @@ def run_config(tuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str
     """Launch as an autotuner does once it has chosen. Its cache is left alone."""
     tuner.best_config = config
     if config.pre_hook is not None:
-        config.pre_hook(dict(zip(tuner.arg_names, args, strict=False), **kwargs) | config.all_kwargs())
+        config.pre_hook(
+            dict(zip(tuner.arg_names, args, strict=False), **kwargs) | config.all_kwargs()
+        )
     return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
 
 
@@ -87,6 +90,11 @@ def is_descriptor(value: Any) -> bool:
 
 
 # Source
+
+
+def is_kernel(value: Any) -> bool:
+    """Whether it is launched as value[grid](...): a jit function, or a tuner around one."""
+    return isinstance(value, KernelInterface)
 
 
 def is_jit(value: Any) -> bool:
@@ -172,6 +180,7 @@ class Mark:
     entering: bool  # the mark is inside a compound statement, not after it
     tensors: tuple[tuple[str, str], ...]  # the name and the dtype of each operand
     constants: Mapping[str, bool | int | float]
+    names: tuple[str, ...]  # of both, oldest first
     assigned: tuple[str, ...]
 
 
@@ -239,4 +248,5 @@ def _mark(
     dtypes = tuple((name, str(x.dtype)) for name, x in tensors.items())
     handles = [x.handle for x in tensors.values()]
     generator.builder.create_print(f"{_MARK}{len(marks)}", False, handles, [0] * len(handles))
-    marks.append(Mark(generator.jit_fn, statement, entering, dtypes, constants, assigned))
+    scope = dtypes, constants, tuple(variables), assigned
+    marks.append(Mark(generator.jit_fn, statement, entering, *scope))

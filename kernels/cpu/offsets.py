@@ -83,7 +83,9 @@ def _add(op: Op, function: Callable[..., np.ndarray], a: Value, b: Value) -> Val
     return Sum(*map(function, parts(a), parts(b)))
 
 
-def _advance(op: Op, function: Callable[..., np.ndarray], pointer: Value, by: Value) -> Value | None:
+def _advance(
+    op: Op, function: Callable[..., np.ndarray], pointer: Value, by: Value
+) -> Value | None:
     if not _worthwhile(op, pointer, by) or (isinstance(by, Sum) and _bounds(by) is None):
         return None
     return Sum(*map(function, parts(pointer), parts(by)))

@@ -60,12 +60,16 @@ def scan(frame: Frame, op: Op, combine: Combine, *values: np.ndarray) -> list[np
     return [np.moveaxis(x[:, ::direction], 1, axis) for x in blocks]
 
 
-def map_elementwise(frame: Frame, op: Op, combine: Combine, *values: np.ndarray) -> list[np.ndarray]:
+def map_elementwise(
+    frame: Frame, op: Op, combine: Combine, *values: np.ndarray
+) -> list[np.ndarray]:
     pack = int(op.attributes["pack"])
     blocks = [x.reshape(len(x), -1, pack) for x in whole(op, *values)]
     results = combine([x[..., i] for x in blocks for i in range(pack)])
     shape = (len(results[0]), *op.outputs[0].shape)
-    return [np.stack(results[i : i + pack], -1).reshape(shape) for i in range(0, len(results), pack)]
+    return [
+        np.stack(results[i : i + pack], -1).reshape(shape) for i in range(0, len(results), pack)
+    ]
 
 
 def _as_ufunc(frame: Frame, op: Op) -> np.ufunc | None:

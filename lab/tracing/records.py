@@ -256,13 +256,20 @@ class Trace:
         findings = [f"\n{finding}" for finding in self.findings]
         return "\n".join([*(launches or ["No launches."]), *(findings or ["No findings."])])
 
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        import lab
+
+        display(lab.show(self))
+
 
 @dataclass(frozen=True, eq=False)
 class Variable:
     """A kernel's variable in one program."""
 
     name: str
-    dtype: str  # "float32", "int32", "bool", ..., or "pointer"
+    dtype: str  # "float32", "int32", "bool", ..., "pointer" or "constexpr"
     values: np.ndarray  # in the block's shape, 0-d for a scalar; a pointer's are offsets
     tensor: str | None = None  # what a pointer points into
 

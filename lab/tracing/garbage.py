@@ -1,0 +1,122 @@
+"""Findings about unwritten memory: read by a kernel, or left in the result."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernels.cpu.bounds import VERBS
+from kernels.cpu.events import MemoryEvent
+from kernels.cpu.faults import name_lane, name_program
+from kernels.cpu.memory import buffer_of
+from lab.tracing.recording import MOST_VALUES, tensor_of, values_of
+from lab.tracing.records import Finding, Launch, Tensor
+from lab.tracing.unwritten import Unwritten
+
+DEEPEST = 8  # containers within containers that are searched for tensors
+
+
+def follow(unwritten: Unwritten, event: MemoryEvent) -> np.ndarray | None:
+    """Note what an access writes. Return the lanes that read unwritten memory, if any do."""
+    record, lanes = unwritten.record_of(event.buffer), event.lanes
+    if record is None:
+        return None
+    blind = event.kind == "store" or (
+        event.operation in ("xchg", "store") and not event.result_used
+    )
+    guilty = None
+    if not blind and (suspect := (lanes.read(record) == -1) & lanes.live).any():
+        suspect = suspect & (lanes.read(event.buffer.bytes.view(record.dtype)) == -1)
+        guilty = np.broadcast_to(suspect, lanes.shape) if suspect.any() else None
+    if event.kind != "load" and event.operation != "load":
+        lanes.write(record, np.zeros((1,) * len(lanes.shape), record.dtype))
+    return guilty
+
+
+def read_finding(
+    launch: Launch, number: int, position: int, guilty: np.ndarray, offsets: np.ndarray
+) -> Finding:
+    """`guilty` is the lanes of the access at `position`; `offsets` is all that its line read."""
+    access = launch.accesses[position]
+    row, lane = divmod(int(guilty.argmax()), guilty[0].size)
+    program, offset = int(access.programs[row]), access.offsets[row].reshape(-1)[lane]
+    who = name_lane(lane, access.block, name_program(program, launch.grid))
+    problem = (
+        f"{who} {VERBS[access.kind]} {access.tensor} + {offset}, which nothing has written. "
+        "Memory from torch.empty holds whatever was there before."
+    )
+    if access.kind == "atomic":
+        remedy = "Allocate it with torch.zeros, or torch.full with the value to start from."
+    else:
+        remedy = (
+            "Allocate it with torch.zeros, write it first (check the earlier launch's grid and "
+            "mask), or mask these lanes off."
+        )
+    place = number, program, lane if access.block else None, position
+    tensor = launch.tensors[access.tensor]
+    return Finding("uninitialised", problem, remedy, access.site, *place, tensor, offsets)
+
+
+def result_findings(unwritten: Unwritten, result: Any, launches: Sequence[Launch]) -> list[Finding]:
+    suspects = list(_tensors_in(result, "the result", DEEPEST))
+    if unwritten.escaped is not None:
+        suspects.append(("a tensor that was turned into a Python value", unwritten.escaped))
+    distinct = {id(tensor): (label, tensor) for label, tensor in reversed(suspects)}
+    return [
+        _left_over(label, tensor, cells, launches)
+        for label, tensor in reversed(distinct.values())
+        if (cells := unwritten.cells(tensor)) is not None
+    ]
+
+
+def _tensors_in(value: Any, label: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        yield label, value
+    elif depth and isinstance(value, tuple | list | Mapping):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _tensors_in(item, f"{label}[{key!r}]", depth - 1)
+    elif depth and dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            yield from _tensors_in(
+                getattr(value, field.name, None), f"{label}.{field.name}", depth - 1
+            )
+
+
+def _left_over(
+    label: str, tensor: torch.Tensor, cells: np.ndarray, launches: Sequence[Launch]
+) -> Finding:
+    buffer = buffer_of("result", tensor.detach())
+    record = tensor_of(buffer)
+    if buffer.span <= MOST_VALUES:
+        record = dataclasses.replace(record, after=values_of(buffer, buffer.bytes.copy()))
+    offsets = np.unique(record.offsets()[cells])
+    first = [int(i) for i in np.argwhere(cells)[0]]
+    problem = (
+        f"{np.count_nonzero(cells):,} of the {cells.size:,} elements of {label} "
+        f"were never written, or come from memory that never was; the first is at {first}."
+        if cells.ndim
+        else f"The value of {label} was never written, or comes from memory that never was."
+    )
+    remedy = (
+        "Check that the grid covers the whole output (triton.cdiv(n, BLOCK), not n // BLOCK), "
+        "and that the store's offsets and mask reach every element."
+    )
+    finding = Finding("uninitialised", problem, remedy, tensor=record, offsets=offsets)
+    # Point at the last store to this memory, which is the one that fell short.
+    for number, launch in reversed(list(enumerate(launches))):
+        for position, access in reversed(list(enumerate(launch.accesses))):
+            written = launch.tensors[access.tensor]
+            if access.kind != "load" and overlap(written, record):
+                same = (written.address, written.itemsize) == (record.address, record.itemsize)
+                shown = written if same and written.span >= record.span else record
+                return dataclasses.replace(
+                    finding, site=access.site, launch=number, access=position, tensor=shown
+                )
+    return finding
+
+
+def overlap(a: Tensor, b: Tensor) -> bool:
+    ends = (tensor.address + tensor.span * tensor.itemsize for tensor in (a, b))
+    return not (a.shared or b.shared) and max(a.address, b.address) < min(ends)

@@ -1,0 +1,120 @@
+"""Whether an access of one program is sure to happen before that of another.
+
+It is if a chain of releases and acquires leads from the first to the second. A release orders
+what comes before it and itself; an acquire orders what follows it, never itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lab.tracing.records import Access, Tensor
+
+_RELEASING, _ACQUIRING = ("release", "acq_rel"), ("acquire", "acq_rel")
+
+
+class _Event(NamedTuple):
+    """One program's atomic on one address."""
+
+    moment: int
+    address: int
+    releases: bool
+    acquires: bool
+    overwrites: bool  # a store; every other atomic passes on the releases that came before it
+
+
+class Ordering:
+    """Moments are (program, position in the launch's accesses), packed into one sortable number."""
+
+    def __init__(self, accesses: Sequence[Access], tensors: Mapping[str, Tensor]) -> None:
+        self._length = len(accesses)
+        atomics = [
+            (position, access, tensors[access.tensor])
+            for position, access in enumerate(accesses)
+            if access.kind == "atomic" and not tensors[access.tensor].shared
+        ]
+        self._events: list[_Event] = []
+        looks = any(access.result_used for _, access, _ in atomics)
+        if looks and any(access.sem in _RELEASING for _, access, _ in atomics):
+            self._events = list(self._synchronising(atomics))
+        self._releases = np.unique([e.moment for e in self._events if e.releases]).astype(np.int64)
+        self._acquires = np.unique([e.moment for e in self._events if e.acquires]).astype(np.int64)
+
+    @property
+    def orders_anything(self) -> bool:
+        return bool(len(self._releases) and len(self._acquires))
+
+    def _synchronising(self, atomics: Sequence[tuple[int, Access, Tensor]]) -> Iterator[_Event]:
+        watched = np.unique(
+            np.concatenate([_addresses(a, tensor) for _, a, tensor in atomics if a.result_used])
+        )
+        # A program that never looks at what it found cannot know that anyone came before it.
+        informed: set[tuple[int, int]] = set()
+        for position, access, tensor in atomics:
+            addresses = _addresses(access, tensor)
+            rows = access.programs.reshape(-1, *(1,) * len(access.block))
+            relevant = watched.take(np.searchsorted(watched, addresses), mode="clip") == addresses
+            programs = access.lanes.select(rows)[relevant].tolist()
+            for pair in dict.fromkeys(zip(programs, addresses[relevant].tolist(), strict=True)):
+                if access.result_used:
+                    informed.add(pair)
+                releases = access.sem in _RELEASING and access.operation != "load"
+                acquires = access.sem in _ACQUIRING and pair in informed
+                moment = pair[0] * self._length + position
+                yield _Event(moment, pair[1], releases, acquires, access.operation == "store")
+
+    def ordered(
+        self, programs: np.ndarray, positions: np.ndarray, later: np.ndarray, theirs: np.ndarray
+    ) -> np.ndarray:
+        """For each pair, whether (programs, positions) happens before (later, theirs)."""
+        answers = np.zeros(len(programs), bool)
+        if not self.orders_anything:
+            return answers
+        # The first program's next release, and the second's latest acquire.
+        release = np.searchsorted(self._releases, programs * self._length + positions)
+        acquire = np.searchsorted(self._acquires, later * self._length + theirs) - 1
+        possible = (release < len(self._releases)) & (acquire >= 0)
+        possible &= self._releases.take(release, mode="clip") // self._length == programs
+        possible &= self._acquires[acquire] // self._length == later
+        pairs = acquire[possible] * len(self._releases) + release[possible]
+        distinct, back = np.unique(pairs, return_inverse=True)
+        acquires, releases = np.divmod(distinct, len(self._releases))
+        answers[possible] = self._reaches(self._releases[releases], self._acquires[acquires])[back]
+        return answers
+
+    def _reaches(self, releases: np.ndarray, acquires: np.ndarray) -> np.ndarray:
+        """Replay the atomics, passing on sets of releases, which are held as bits of integers."""
+        bit_of = {moment: bit for bit, moment in enumerate(np.unique(releases).tolist())}
+        questions: dict[int, list[int]] = defaultdict(list)
+        for number, moment in enumerate(acquires.tolist()):
+            questions[moment].append(number)
+        last_event = {moment // self._length: i for i, (moment, *_) in enumerate(self._events)}
+
+        answers = np.zeros(len(releases), bool)
+        known: dict[int, int] = defaultdict(int)  # by program
+        published: dict[int, int] = defaultdict(int)  # by address
+        for i, (moment, address, is_release, is_acquire, overwrites) in enumerate(self._events):
+            program = moment // self._length
+            if is_release and moment in bit_of:
+                known[program] |= 1 << bit_of[moment]
+            if is_acquire:
+                known[program] |= published[address]
+            if overwrites:
+                published[address] = 0
+            if is_release:
+                published[address] |= known[program]
+            moment_ends = i + 1 == len(self._events) or self._events[i + 1][0] != moment
+            if moment_ends and moment in questions:
+                bits = known[program].to_bytes(len(bit_of) // 8 + 1, "little")
+                for number in questions[moment]:
+                    byte, bit = divmod(bit_of[releases[number]], 8)
+                    answers[number] = bits[byte] >> bit & 1
+            if i == last_event[program]:
+                known.pop(program, None)
+        return answers
+
+
+def _addresses(access: Access, tensor: Tensor) -> np.ndarray:
+    return tensor.address + access.lanes.live_offsets() * tensor.itemsize

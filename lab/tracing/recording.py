@@ -1,0 +1,155 @@
+"""Turns what the executor reports about one launch into records."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kernels.cpu.events import Call, Loop, MemoryEvent
+from kernels.cpu.formats import as_dtype, numeric, unsigned
+from kernels.cpu.lanes import Lanes
+from kernels.cpu.launching import tensors_in
+from kernels.cpu.memory import Buffer
+from kernels.cpu.offsets import Value, dense
+from kernels.cpu.replaying import Replay
+from kernels.cpu.source import Site
+from lab.tracing.records import Access, Arithmetic, Launch, Tensor, Turn
+
+MOST_VALUES = 1 << 22  # lanes of one launch whose values are kept
+RUNAWAY_RECORDS = 1000  # of each kind that are kept from a launch that never ends
+
+_NOWHERE = Site("", 0, 0, "")  # only when Triton is told to leave out line information
+
+
+class Recording:
+    def __init__(self, call: Call, small: bool) -> None:
+        """Only of a `small` launch are the tensors' values kept."""
+        self.call, self.small = call, small
+        self.accesses: list[Access] = []
+        self.turns: list[Turn] = []
+        self.printed: list[str] = []
+        self._instructions: dict[Hashable, int] = {}
+        self._loops: dict[Hashable, int] = {}
+        self._values_left = MOST_VALUES if small else 0
+        self._before: dict[Buffer, np.ndarray | None] = {}
+        for buffer in call.memory.buffers:
+            self._meet(buffer)
+
+    def _meet(self, buffer: Buffer) -> None:
+        kept = self.small and not buffer.shared and buffer.span <= MOST_VALUES
+        self._before[buffer] = buffer.bytes.copy() if kept else None
+
+    def add_access(self, event: MemoryEvent) -> Access:
+        if event.buffer not in self._before:
+            self._meet(event.buffer)
+        self._values_left -= event.lanes.size
+        number = self._instructions.setdefault(event.instruction, len(self._instructions))
+        access = access_of(event, number, with_values=self._values_left >= 0)
+        self.accesses.append(access)
+        return access
+
+    def add_turn(
+        self,
+        loop: Loop,
+        turn: tuple[int, ...],
+        programs: np.ndarray,
+        before: Sequence[Value],
+        after: Sequence[Value],
+    ) -> Turn:
+        # Pointers move on in every lane, working or not, so they speak only if nothing else does.
+        blocks = [kind for kind in loop.types if kind.shape]
+        widest = max(blocks, key=lambda kind: (kind.element != "ptr", kind.lanes), default=None)
+        working = np.full((len(programs), *(widest.shape if widest else ())), widest is None)
+        for kind, old, new in zip(loop.types, before, after, strict=True):
+            alike = widest and (kind.element == "ptr") == (widest.element == "ptr")
+            if widest and alike and kind.shape == widest.shape and old is not new:
+                old, new = dense(old), dense(new)
+                changed = old != new
+                working |= (
+                    changed & (unsigned(old) != unsigned(new)) if "f" in kind.element else changed
+                )
+        number = self._loops.setdefault(loop.instruction, len(self._loops))
+        site, block = loop.site or _NOWHERE, working.shape[1:]
+        self.turns.append(Turn(site, number, turn, programs, block, np.packbits(working)))
+        return self.turns[-1]
+
+    def cut_short(self) -> None:
+        del self.accesses[RUNAWAY_RECORDS:], self.turns[RUNAWAY_RECORDS:]
+
+    def launch(self, finished: bool) -> Launch:
+        call, cost = self.call, self.call.cost
+        for buffer in call.memory.buffers:
+            if buffer not in self._before:
+                self._meet(buffer)
+        tensors = {buffer.name: _with_values(buffer, old) for buffer, old in self._before.items()}
+        scalars = {name: x for name, x in call.bound.named.items() if not list(tensors_in([x]))}
+        contents = [self._before[buffer] for buffer in call.memory.buffers]
+        whole = self.small and all(x is not None for x in contents)
+        return Launch(
+            name=call.kernel.__name__,
+            grid=call.grid,
+            tensors=tensors,
+            scalars=scalars,
+            accesses=tuple(self.accesses),
+            turns=tuple(self.turns),
+            arithmetic=Arithmetic(cost.floating, cost.integer, cost.dot),
+            sources=call.compiled.sources,
+            printed=tuple(self.printed),
+            finished=finished,
+            kernel=call.kernel,
+            args=call.args,
+            kwargs=call.kwargs,
+            replay=Replay(call, [x for x in contents if x is not None]) if whole else None,
+        )
+
+
+def access_of(event: MemoryEvent, instruction: int, with_values: bool) -> Access:
+    values = None
+    if with_values and event.values is not None:
+        values = numeric(event.values, event.element)
+        if event.buffer.dtype.startswith("uint") and values.dtype.kind == "i":
+            values = unsigned(values)
+        values = np.broadcast_to(values, event.lanes.shape)
+    return Access(
+        event.kind,
+        event.buffer.name,
+        event.site or _NOWHERE,
+        instruction,
+        event.turn,
+        event.programs,
+        _compact(event.lanes),
+        values,
+        event.operation,
+        event.sem,
+        event.result_used,
+    )
+
+
+def _compact(lanes: Lanes) -> Lanes:
+    """Halve the memory of offsets that had to be spelled out lane by lane."""
+
+    def narrowed(x: np.ndarray) -> np.ndarray:
+        fits = x.size > 256 and -(2**31) <= x.min() and x.max() < 2**31
+        return x.astype(np.int32) if fits else x
+
+    return Lanes(narrowed(lanes.start), narrowed(lanes.pattern), lanes.live, lanes.shape)
+
+
+def tensor_of(buffer: Buffer) -> Tensor:
+    layout = buffer.shape, buffer.strides, buffer.dtype, buffer.itemsize
+    return Tensor(buffer.name, *layout, buffer.address, buffer.shared)
+
+
+def values_of(buffer: Buffer, contents: np.ndarray) -> np.ndarray:
+    cells = as_dtype(contents.view(f"V{buffer.itemsize}"), buffer.dtype)
+    strides = [stride * cells.itemsize for stride in buffer.strides]
+    return np.lib.stride_tricks.as_strided(cells, buffer.shape, strides, writeable=False)
+
+
+def _with_values(buffer: Buffer, before: np.ndarray | None) -> Tensor:
+    if before is None:
+        return tensor_of(buffer)
+    after = buffer.bytes.copy() if (buffer.bytes != before).any() else before
+    return replace(
+        tensor_of(buffer), before=values_of(buffer, before), after=values_of(buffer, after)
+    )
