@@ -1,14 +1,14 @@
 """Read TTGIR and PTX: the source line of each instruction, and the accesses to global memory."""
 
 import functools
-import linecache
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kernels.cpu.dependencies import is_library
+from kernels.cpu.source import Source
 from lab.compiler.layouts import parse_layout, scalar_layout
 from lab.compiler.report import MemorySite, Place, SourceLine
 
@@ -38,19 +38,18 @@ class Instruction(NamedTuple):
     places: tuple[Place, ...]  # where it is written, then each call that led there
 
 
-def source_lines(ttgir: str, ptx: str) -> tuple[SourceLine, ...]:
-    """Each line that produced code, kernel first. A library's functions count for their caller."""
+def source_lines(ttgir: str, ptx: str, sources: Sequence[Source]) -> tuple[SourceLine, ...]:
+    """Each line of `sources` that produced code. A library's functions count for their caller."""
     produced: dict[tuple[str, int], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for column, instructions in enumerate((ttgir_instructions(ttgir), ptx_instructions(ptx))):
         for text, places in instructions:
-            if places and (own := _in_own_code(places)).line and not is_library(own.file):
-                produced[own.file, own.line][column].append(text)
-    files = list(dict.fromkeys(file for file, _ in produced))
+            if places:
+                produced[_in_own_code(places)[:2]][column].append(text)
     return tuple(
-        SourceLine(file, line, linecache.getline(file, line).rstrip(), tuple(ops), tuple(code))
-        for (file, line), (ops, code) in sorted(
-            produced.items(), key=lambda item: (files.index(item[0][0]), item[0][1])
-        )
+        SourceLine(source.name, source.file, line, text, tuple(code[0]), tuple(code[1]))
+        for source in sources
+        for line, text in enumerate(source.lines, source.first_line)
+        if (code := produced.get((source.file, line)))
     )
 
 

@@ -31,6 +31,7 @@ class Problem:
 class SourceLine:
     """A line of the kernel or of one of its helpers, with the code that it became."""
 
+    function: str
     file: str
     line: int
     text: str
@@ -48,6 +49,10 @@ class MemorySite:
     layout: Layout | None  # None for a kind of layout that the lab cannot read
     instruction: str  # "ld.global.v4.b32"
     bytes_per_thread: int  # moved by one such instruction
+
+
+def format_waves(waves: float) -> str:
+    return f"{waves:,.2f}" if waves >= 0.1 or not waves else f"{waves:.2g}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,7 +94,7 @@ class Report:
         if self.occupancy is not None and self.waves is not None:
             facts.append(
                 f"occupancy {self.occupancy.fraction:.0%}, limited by "
-                f"{' and '.join(self.occupancy.limited_by)}; {self.waves:,.2f} waves"
+                f"{' and '.join(self.occupancy.limited_by)}; {format_waves(self.waves)} waves"
             )
         if self.problem is not None:
             facts.append(str(self.problem))

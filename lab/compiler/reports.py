@@ -8,7 +8,7 @@ from typing import Any
 
 import triton
 
-from kernels.cpu.frontend import blame
+from kernels.cpu.frontend import blame, source_of
 from lab.compiler import adapter
 from lab.compiler.cards import (
     DEFAULT_CARD,
@@ -86,12 +86,13 @@ def _compiled(launch: adapter.Specialisation, card: Card) -> Report:
     binary = _binary(launch)
     if isinstance(binary, Problem):
         return Report("", (), card, binary)
+    sources = [source_of(function) for function in launch.dependencies.functions]
     return Report(
         name="",
         grid=(),
         card=card,
         occupancy=occupancy(card, binary.warps, binary.registers, binary.shared_bytes),
-        lines=source_lines(binary.ttgir, binary.ptx),
+        lines=source_lines(binary.ttgir, binary.ptx, sources),
         sites=memory_sites(binary.ttgir, binary.ptx, binary.warps),
         **vars(binary),
     )

@@ -109,15 +109,17 @@ def _holders(cost: SiteCost, site: MemorySite, layout: Layout) -> theme.Figure:
     rows, columns = lane.shape
     cells = {
         "type": "heatmap",
-        "z": warp % len(theme.SERIES),
-        **theme.categories(theme.SERIES),
+        "z": 2 * (warp % len(theme.SERIES)) + thread % 2,
+        **theme.categories(
+            [shade for colour in theme.SERIES for shade in (colour, _paler(colour))]
+        ),
         "customdata": np.stack([lane, warp, thread, register], -1).tolist(),
         "hovertemplate": "lane %{customdata[0]}<br>warp %{customdata[1]}, thread %{customdata[2]}, "
         "its element %{customdata[3]}<extra></extra>",
     }
     if rows <= LABELLED_ROWS and columns <= LABELLED_COLUMNS:
         font = {"size": 10, "color": "#000000"}
-        cells |= {"texttemplate": "%{customdata[2]}", "textfont": font, "xgap": 1, "ygap": 1}
+        cells |= {"text": thread.tolist(), "texttemplate": "%{text}", "textfont": font, "ygap": 1}
     warps = np.unique(warp).tolist()
     step = len(theme.SERIES)
     legend = [
@@ -126,7 +128,8 @@ def _holders(cost: SiteCost, site: MemorySite, layout: Layout) -> theme.Figure:
         if (alike := [number for number in warps if number % step == first])
     ]
     facts = [
-        f"Colours are warps; {'numbers are' if 'texttemplate' in cells else 'hover for'} threads.",
+        "Colours are warps, and their odd threads are paler.",
+        "Numbers are threads." if "text" in cells else "Hover for the thread.",
         f"A thread moves {site.bytes_per_thread} bytes per instruction ({site.instruction}).",
     ]
     if (copies := layout.elements().size // size) > 1:
@@ -138,7 +141,7 @@ def _holders(cost: SiteCost, site: MemorySite, layout: Layout) -> theme.Figure:
         [cells, *legend],
         f"Who holds each lane of the block ({cost.label})",
         " ".join(facts),
-        height=min(420, max(40, 14 * rows)),
+        height=min(360, max(40, 14 * rows)),
         xaxis=theme.axis(
             "column of the block" if is_matrix else f"lane, in rows of {width}",
             dtick=max(1, columns // 8),
@@ -146,6 +149,10 @@ def _holders(cost: SiteCost, site: MemorySite, layout: Layout) -> theme.Figure:
         ),
         yaxis=theme.axis("row", autorange="reversed", dtick=max(1, rows // 4), **whole),
     )
+
+
+def _paler(colour: str) -> str:
+    return "#" + bytes((3 * channel + 255) // 4 for channel in bytes.fromhex(colour[1:])).hex()
 
 
 def _request(access: Access, tensor: Tensor, site: MemorySite, layout: Layout) -> theme.Figure:
@@ -197,5 +204,5 @@ def _request(access: Access, tensor: Tensor, site: MemorySite, layout: Layout) -
             range=[-0.5, max(len(sectors), 8) - 0.5],
             showgrid=False,
         ),
-        yaxis=theme.axis("byte in the sector", autorange="reversed", dtick=8, showgrid=False),
+        yaxis=theme.axis("byte", autorange="reversed", dtick=8, showgrid=False),
     )

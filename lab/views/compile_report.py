@@ -1,10 +1,9 @@
 """A compile report: what a program takes from an SM, and the code that each line became."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from lab.compiler.occupancy import Occupancy
-from lab.compiler.report import Report, SourceLine
+from lab.compiler.report import Report, SourceLine, format_waves
 from lab.views import theme
 
 SHOWN_INSTRUCTIONS = 60  # per source line; an unrolled line can have thousands
@@ -32,7 +31,7 @@ def _figures(report: Report) -> str:
         "spills per thread": f"{report.spill_bytes:,} bytes",
         "shared memory per program": f"{report.shared_bytes:,} bytes",
         "warps per program": report.warps,
-        "waves": "none" if report.waves is None else f"{report.waves:,.2f}",
+        "waves": "none" if report.waves is None else format_waves(report.waves),
     }
     return theme.table(list(figures), [list(figures.values())])
 
@@ -97,11 +96,11 @@ def _waves(report: Report, occupancy: Occupancy) -> str:
 def _listing(lines: Sequence[SourceLine], unfolded: int | None) -> str:
     rows = [theme.note("Open a line to see the TTGIR and the PTX that it became.")]
     for index, line in enumerate(lines):
-        if index and line.file != lines[index - 1].file:
-            rows.append(theme.note(f"Helpers in {Path(line.file).name}"))
+        if index and line.function != lines[index - 1].function:
+            rows.append(theme.note(f"In the helper {line.function}:"))
         rows.append(
             f"<details{' open' * (line.line == unfolded)}>"
-            '<summary style="cursor:pointer; white-space:pre; overflow:hidden; '
+            '<summary style="cursor:pointer; padding-left:8px; white-space:pre; overflow:hidden; '
             'text-overflow:ellipsis; font:12px/1.6 var(--jp-code-font-family, monospace)">'
             f'<span style="opacity:0.6">{line.line:>4} {len(line.ptx):>4} PTX  </span>'
             f"{theme.escape(line.text)}</summary>"

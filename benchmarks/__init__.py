@@ -1,0 +1,1 @@
+"""Speed and accuracy targets. Run each as `python -m benchmarks.<topic>`."""
