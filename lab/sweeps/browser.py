@@ -23,6 +23,8 @@ Opener = Callable[[Log, Point], Any]  # makes an explorer for a user's launcher
 class _PointOpener(ipywidgets.VBox):
     """Says what a clicked point is, and holds the explorer that it was loaded into."""
 
+    children: tuple[ipywidgets.Widget, ...]
+
     def __init__(self, log: Log, open_launcher: Opener | None) -> None:
         self._log, self._open_launcher = log, open_launcher
         self.message = FigureView()

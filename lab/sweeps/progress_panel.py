@@ -1,6 +1,6 @@
 """A sweep's progress in a notebook: a bar with the time left, and a chart that fills in."""
 
-import time
+import threading
 
 import ipywidgets
 from IPython.display import display
@@ -19,7 +19,8 @@ class ProgressPanel(Panel):
         self.bar = ipywidgets.IntProgress(description="sweep")
         self.sentence, self.chart = FigureView(), FigureView()
         self.sentence.layout.flex = "1"
-        self._next_redraw = 0.0
+        self._latest: Progress | None = None  # set while a redraw is due
+        self._lock = threading.Lock()
         rows = [controls.row([self.bar, self.sentence]), self.chart]
         super().__init__(rows, f"<progress of the sweep of {subject}>")
 
@@ -30,14 +31,22 @@ class ProgressPanel(Panel):
         return panel
 
     def report(self, progress: Progress) -> None:
-        started = time.monotonic()
-        if started < self._next_redraw and not progress.stage:
-            return
-        self.bar.max, self.bar.value = progress.total, progress.done
-        self.sentence.show(theme.note(str(progress)))
-        if (log := progress.log) and log.points:
-            workload = log.points[-1].workload
-            slots = progress.total // len(log.workloads)
-            self.chart.show(results_chart(log, workload, slots), *failures(log.points))
-        # A chart of thousands of points must not take its time from the sweep.
-        self._next_redraw = started + max(REDRAW_SECONDS, 10 * (time.monotonic() - started))
+        """A new stage shows at once. Points are gathered, so that drawing takes little time."""
+        with self._lock:
+            is_due, self._latest = self._latest is not None, progress
+        if progress.stage:
+            self._redraw()
+        elif not is_due:
+            threading.Timer(REDRAW_SECONDS, self._redraw).start()
+
+    def _redraw(self) -> None:
+        with self._lock:
+            progress, self._latest = self._latest, None
+            if progress is None:
+                return
+            self.bar.max, self.bar.value = progress.total, progress.done
+            self.sentence.show(theme.note(str(progress)))
+            if (log := progress.log) and log.points:
+                slots = progress.total // len(log.workloads)
+                chart = results_chart(log, log.points[-1].workload, slots)
+                self.chart.show(chart, *failures(log.points))

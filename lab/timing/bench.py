@@ -192,7 +192,7 @@ def _outcome(attempt: Callable[[], Timing | None]) -> Outcome:
         raise
     except Exception as error:
         known = (status for kinds, status in _ERRORS if isinstance(error, kinds))
-        status = next(known, "crashed")
+        status: Status = next(known, "crashed")
         return failure(status, str(error) if status == "refused" else summary(error))
 
 

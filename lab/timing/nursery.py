@@ -110,7 +110,7 @@ atexit.register(_disown)
 
 def _serve(owner: socket.socket) -> None:
     importlib.import_module("lab.timing.station")  # and with it all that a worker needs
-    workers = set()
+    workers: set[int] = set()
     try:
         while True:
             request, descriptors, _, _ = socket.recv_fds(owner, 32, 2)

@@ -120,7 +120,7 @@ def side_by_side(first: Log, second: Log, workload: str) -> list[theme.Part]:
     return [figure, theme.table(("", "A", "B"), zip(labels, *facts, strict=True))]
 
 
-_SIDE_STYLES = (
+_SIDE_STYLES: tuple[marks.Trace, ...] = (
     {"color": theme.SERIES[0], "symbol": "circle"},
     {"color": theme.PINNED, "symbol": "diamond-open", "size": 11, "line": {"width": 2}},
 )

@@ -1,5 +1,7 @@
 """Time against size and against registers, and the roofline."""
 
+from typing import Any
+
 from lab.sweeps import ranking
 from lab.sweeps.views import marks
 from lab.timing.records import Baseline, Point, Roofs
@@ -58,7 +60,7 @@ def registers_view(log: Log, workload: str) -> list[theme.Part]:
     axes = (marks.registers, marks.microseconds)
     data = marks.by_variant(log, points, *axes) + marks.rings(points, *axes)
     if spilling := [p for p in points if any(launch.spill_bytes for launch in p.launches)]:
-        style = {"symbol": "x-thin-open", "size": 14, "color": theme.FAULT}
+        style: dict[str, Any] = {"symbol": "x-thin-open", "size": 14, "color": theme.FAULT}
         data.append(marks.markers("spills to memory", spilling, *axes, **style))
     figure = theme.figure(
         data,

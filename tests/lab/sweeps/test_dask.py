@@ -19,7 +19,6 @@ def test_a_sweep_on_a_cluster_survives_the_death_of_a_worker(tmp_path, monkeypat
         "host": "127.0.0.1",
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        "worker_dashboard_address": "127.0.0.1:0",
     }
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
