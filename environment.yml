@@ -1,4 +1,4 @@
-# The same dependencies as pyproject.toml, from conda-forge alone. On a machine with an NVIDIA
+# The same dependencies as pyproject.toml, all from conda-forge. On a machine with an NVIDIA
 # driver the solver picks a CUDA build of pytorch; elsewhere, the CPU build.
 name: kernel-lab
 channels:
@@ -22,3 +22,5 @@ dependencies:
   - hypothesis
   - expecttest
   - pip
+  - pip:
+      - --editable .  # the lab itself, whose dependencies are all met above

@@ -2,7 +2,9 @@
 
 import functools
 import re
+import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -101,7 +103,9 @@ def _resource_usage(cubin: bytes, name: str) -> dict[str, int]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        command = [knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        # Conda's Triton looks on the PATH, which misses an environment that was not activated.
+        own = shutil.which("cuobjdump", path=f"{sys.prefix}/bin")
+        command = [own or knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
         listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     figures = listing.partition(f"Function {name}:")[2].strip().splitlines()[0]
     return {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", figures)}
