@@ -68,7 +68,7 @@ class Operator:
             else:
                 with torch.cuda.device(out.device):  # Triton launches on the current device
                     self.fill(out, *args)
-        elif out.is_cpu:
+        elif out.is_cpu or out.is_meta:  # meta comes only from a compile report, which runs nothing
             with cpu.executing():
                 self.fill(out, *args)
         else:

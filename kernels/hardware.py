@@ -1,15 +1,28 @@
-"""What a launcher needs to know about the card."""
+"""What a launcher needs to know about the card. The CPU executor launches as an H100 would."""
 
 import functools
 
 import torch
 
-_H100_MULTIPROCESSORS = 132
-
 
 @functools.cache
 def multiprocessors(device: torch.device) -> int:
-    """How many SMs there are to fill. The CPU executor launches the grids that an H100 would."""
     if device.type != "cuda":
-        return _H100_MULTIPROCESSORS
+        return 132
     return torch.cuda.get_device_properties(device).multi_processor_count
+
+
+@functools.cache
+def shared_bytes(device: torch.device) -> int:
+    """The most shared memory that one program may have."""
+    if device.type != "cuda":
+        return 227 * 1024
+    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+
+
+@functools.cache
+def has_fp64_tensor_cores(device: torch.device) -> bool:
+    """True of the A100, H100 and B200. Other cards do fp64 at a 64th of fp32's speed."""
+    if device.type != "cuda":
+        return True
+    return torch.cuda.get_device_capability(device) in ((8, 0), (9, 0), (10, 0))

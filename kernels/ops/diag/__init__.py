@@ -13,6 +13,6 @@ LADDER = Ladder(fill_then_scatter.RUNG, one_pass.RUNG)
 
 
 def launch_fastest(x: torch.Tensor, out: torch.Tensor, first: int, step: int) -> None:
-    # A gather wants many small programs. A fill wants 8 KiB from each.
-    block = 128 if out.dim() == 1 else 8192 // out.element_size()
+    # A gather wants many small programs. A fill wants 4 KiB from each.
+    block = 128 if out.dim() == 1 else 4096 // out.element_size()
     one_pass.launch(x, out, first, step, BLOCK=block, num_warps=4)

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv
+from kernels.launches import run
 
 
 @triton.jit
@@ -46,15 +47,13 @@ def gather(
     x: torch.Tensor, out: torch.Tensor, first: int, step: int, BLOCK: int = 128, num_warps: int = 4
 ) -> None:
     length = out.numel()
-    gather_diagonal[(cdiv(length, BLOCK),)](
-        x, out, length, first, step, out.stride(0), BLOCK, num_warps=num_warps
-    )
+    scalars = length, first, step, out.stride(0), BLOCK
+    run(gather_diagonal, (cdiv(length, BLOCK),), (x, out), scalars, num_warps)
 
 
 def scatter(
     x: torch.Tensor, out: torch.Tensor, first: int, step: int, BLOCK: int = 128, num_warps: int = 4
 ) -> None:
     if length := x.numel():
-        scatter_diagonal[(cdiv(length, BLOCK),)](
-            x, out, length, first, step, x.stride(0), BLOCK, num_warps=num_warps
-        )
+        scalars = length, first, step, x.stride(0), BLOCK
+        run(scatter_diagonal, (cdiv(length, BLOCK),), (x, out), scalars, num_warps)

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv
+from kernels.launches import run
 from kernels.ops.diag.diagonal import gather, gather_diagonal, scatter, scatter_diagonal
 from kernels.variants import Variant
 
@@ -23,7 +24,7 @@ def launch(
     if out.dim() == 1:
         gather(x, out, first, step, BLOCK, num_warps)
     else:
-        fill_zeros[(cdiv(out.numel(), FILL_BLOCK),)](out, out.numel(), FILL_BLOCK)
+        run(fill_zeros, (cdiv(out.numel(), FILL_BLOCK),), (out,), (out.numel(), FILL_BLOCK))
         scatter(x, out, first, step, BLOCK, num_warps)
 
 

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv
+from kernels.launches import run
 from kernels.ops.diag.diagonal import gather, gather_diagonal
 from kernels.variants import Variant
 
@@ -40,9 +41,8 @@ def launch(
         gather(x, out, first, step, BLOCK, num_warps)
     else:
         total = out.numel()
-        write_matrix[(cdiv(total, BLOCK),)](
-            x, out, total, x.numel(), first, step, x.stride(0), BLOCK, num_warps=num_warps
-        )
+        scalars = total, x.numel(), first, step, x.stride(0), BLOCK
+        run(write_matrix, (cdiv(total, BLOCK),), (x, out), scalars, num_warps)
 
 
 RUNG = Variant(

@@ -9,6 +9,6 @@ LADDER = Ladder(row_tiles.RUNG, flat_grid.RUNG, fused_orders.RUNG)
 
 
 def launch_fastest(x: torch.Tensor, out: torch.Tensor, n: int, dim: int) -> None:
-    # Narrow elements need a longer block to keep as many bytes in flight.
-    block = 1024 if x.element_size() >= 4 else 2048
+    # Narrow elements need a longer block to keep enough bytes in flight.
+    block = 2048 if x.element_size() == 1 else 1024
     fused_orders.launch(x, out, n, dim, BLOCK=block, num_warps=4)

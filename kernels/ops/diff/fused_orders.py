@@ -5,6 +5,8 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import block_indices, cdiv, merge_axes, offsets
+from kernels.launches import run
+from kernels.ops.diff.complex_values import complex_difference
 from kernels.ops.diff.passes import passes
 from kernels.variants import Variant
 
@@ -20,40 +22,51 @@ def diff_fused(
     strides: tl.tuple,
     step: tl.tensor,
     ORDER: tl.constexpr,
+    COMPLEX: tl.constexpr,
     WIDE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Load a window of ORDER + 1 neighbours, and take differences until one value is left."""
+    """Only the last block can be ragged. Sparing the others a mask keeps their accesses wide."""
     index = block_indices(tl.program_id(0), BLOCK, WIDE)
-    inside = index < total
     source_ptr = x_ptr + offsets(index, sizes, strides)
-    window = ()
-    for _ in tl.static_range(ORDER + 1):
-        window += (tl.load(source_ptr, mask=inside),)
-        source_ptr += step
-    for _ in tl.static_range(ORDER):
-        window = differences(window)
-    tl.store(out_ptr + index, window[0], mask=inside)
+    if tl.program_id(0) < total // BLOCK:
+        tl.store(out_ptr + index, nth_difference(source_ptr, None, step, ORDER, COMPLEX))
+    else:
+        inside = index < total
+        tl.store(out_ptr + index, nth_difference(source_ptr, inside, step, ORDER, COMPLEX), inside)
 
 
 @triton.jit
-def differences(window: tl.tuple) -> tl.tuple:
-    """Each is rounded to the dtype, just as a pass through memory would round it."""
-    shorter = ()
-    for k in tl.static_range(len(window) - 1):
-        shorter += (window[k + 1] - window[k],)
-    return shorter
+def nth_difference(
+    x_ptr: tl.tensor, mask: tl.tensor, step: tl.tensor, ORDER: tl.constexpr, COMPLEX: tl.constexpr
+) -> tl.tensor:
+    """Load a window of ORDER + 1 neighbours, and take differences until one value is left.
+
+    Each is rounded to the dtype, just as a pass through memory would round it.
+    """
+    window = ()
+    for _ in tl.static_range(ORDER + 1):
+        window += (tl.load(x_ptr, mask=mask),)
+        x_ptr += step
+    for length in tl.static_range(ORDER, 0, -1):
+        shorter = ()
+        for k in tl.static_range(length):
+            here, after = window[k], window[k + 1]
+            shorter += (complex_difference(after, here) if COMPLEX else after - here,)
+        window = shorter
+    return window[0]
 
 
 def launch(
     x: torch.Tensor, out: torch.Tensor, n: int, dim: int, *, BLOCK: int, num_warps: int
 ) -> None:
+    if is_complex := x.is_complex():
+        x, out = torch.view_as_real(x), torch.view_as_real(out)
     for source, target, order in passes(x, out, n, dim, MOST_FUSED):
         total, step = target.numel(), source.stride(dim)
         sizes, (strides,), wide = merge_axes(target.shape, source.stride())
-        diff_fused[(cdiv(total, BLOCK),)](
-            source, target, total, sizes, strides, step, order, wide, BLOCK, num_warps=num_warps
-        )
+        scalars = total, sizes, strides, step, order, is_complex, wide, BLOCK
+        run(diff_fused, (cdiv(total, BLOCK),), (source, target), scalars, num_warps)
 
 
 RUNG = Variant(

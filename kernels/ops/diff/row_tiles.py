@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv, power_of_two_from
+from kernels.launches import run
+from kernels.ops.diff.complex_values import refuse_complex
 from kernels.ops.diff.passes import passes
 from kernels.variants import Variant
 
@@ -60,17 +62,22 @@ def launch(
     BLOCK_COLS: int,
     num_warps: int,
 ) -> None:
+    refuse_complex("row_tiles", x)
     n_rows, n_cols = math.prod(x.shape[:dim]), math.prod(x.shape[dim + 1 :])
     rows_each = min(BLOCK_ROWS, power_of_two_from(n_rows))
     for source, target, _ in passes(x.contiguous(), out, n, dim):
         length = source.shape[dim]
         if n_cols == 1:
-            diff_along_rows[(cdiv(n_rows, rows_each),)](
-                source, target, n_rows, length, rows_each, BLOCK_COLS, num_warps=num_warps
-            )
+            scalars = n_rows, length, rows_each, BLOCK_COLS
+            run(diff_along_rows, (cdiv(n_rows, rows_each),), (source, target), scalars, num_warps)
         else:
-            diff_down_columns[(n_rows * cdiv(n_cols, BLOCK_COLS),)](
-                source, target, length, n_cols, BLOCK_COLS, num_warps=num_warps
+            scalars = length, n_cols, BLOCK_COLS
+            run(
+                diff_down_columns,
+                (n_rows * cdiv(n_cols, BLOCK_COLS),),
+                (source, target),
+                scalars,
+                num_warps,
             )
 
 

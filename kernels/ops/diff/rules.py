@@ -84,8 +84,6 @@ def _layout(x: torch.Tensor, n: int, dim: int, *choice: Any) -> Layout:
 def _fill(out: torch.Tensor, x: torch.Tensor, n: int, dim: int, variant: Any, knobs: Any) -> None:
     if order := memory_order(out):  # a transposed input is read in the order in which it lies
         x, out, dim = x.permute(order), out.permute(order), order.index(dim)
-    if x.is_complex():
-        x, out = torch.view_as_real(x), torch.view_as_real(out)
     if variant is None:
         launch_fastest(x, out, n, dim)
     else:

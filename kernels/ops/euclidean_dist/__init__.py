@@ -10,12 +10,13 @@ from kernels.ops.euclidean_dist import direct_tiles, program_per_pair, tensor_co
 from kernels.variants import Ladder
 
 LADDER = Ladder(program_per_pair.RUNG, direct_tiles.RUNG, tensor_cores.RUNG)
+_LEAST_WORK = 2**27
 
 
 def launch_fastest(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
     (n, depth), m = x1.shape[-2:], x2.shape[-2]
     # Tensor cores need three launches and a copy of the inputs, which only real work repays.
-    if depth <= 16 or min(n, m) <= 16 or out.numel() * depth <= 2**26:
+    if depth <= 16 or min(n, m) <= 16 or out.numel() * depth <= _LEAST_WORK:
         direct_tiles.launch_fitted(x1, x2, out)
     else:
-        tensor_cores.launch(x1, x2, out, **tensor_cores.RUNG.defaults)
+        tensor_cores.launch_fitted(x1, x2, out)

@@ -11,12 +11,14 @@ import torch
 import triton
 import triton.language as tl
 
+from kernels.hardware import multiprocessors
 from kernels.indexing import cdiv, power_of_two_from
+from kernels.launches import run
 from kernels.ops.euclidean_dist.tiles import batch_count, batch_strides, load_points, my_tile
 
 SAMPLES = tl.constexpr(8)  # rows of x1 whose mean is the centre
 LEAST_SQUARE = tl.constexpr(1e-30)  # below this, fp32 products start to underflow
-BLOCK_ROWS = 16
+MOST_SQUARE = tl.constexpr(5e37)  # above this, |a + b|^2 could overflow
 
 
 class Centred(NamedTuple):
@@ -36,10 +38,12 @@ def centre(x1: torch.Tensor, x2: torch.Tensor, multiple: int) -> Centred:
         points, units = x1.new_empty((rows, 2 * width), dtype=torch.float16), x1.new_empty(rows)
     else:
         points, units = x1.new_empty((rows, width)), None
-    strides, step = (batch_strides(x1), batch_strides(x2)), min(power_of_two_from(width), 128)
-    centre_rows[(batch_count(x1) * cdiv(n + m, BLOCK_ROWS),)](
-        x1, x2, points, norms, units, n, m, depth, width, *strides, step, BLOCK_ROWS
-    )
+    # Few, long rows are shared out more finely, so that every SM gets some.
+    each = min(power_of_two_from(rows // (4 * multiprocessors(x1.device))), 16)
+    step = min(power_of_two_from(width), 2048 // max(each, 2))
+    scalars = n, m, depth, width, batch_strides(x1), batch_strides(x2), step, each
+    grid = (batch_count(x1) * cdiv(n + m, each),)
+    run(centre_rows, grid, (x1, x2, points, norms, units), scalars)
     return Centred(points, norms, units, width)
 
 
@@ -72,7 +76,7 @@ def centre_rows(
             tl.store(points_ptr + slots * width + d, kept, mask=inside & (d < width))
             x = tl.where(kept.to(x.dtype) == x, x, float("nan"))  # 16 bits have none to lose
         norms += tl.sum(x * x, axis=1, keep_dims=True)
-    tl.store(norms_ptr + slots, norms, mask=inside)
+    tl.store(norms_ptr + slots, tl.where(norms < MOST_SQUARE, norms, float("nan")), mask=inside)
 
     if units_ptr is not None:
         # A power of two, so that dividing by it is exact: no coordinate then passes 2^15.

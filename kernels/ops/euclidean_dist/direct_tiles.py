@@ -1,13 +1,18 @@
 """A tile of results per program, so that each row it loads serves many pairs."""
 
+import functools
+import os
+
 import torch
 import triton
 import triton.language as tl
 
 from kernels.hardware import multiprocessors
 from kernels.indexing import cdiv, power_of_two_from
+from kernels.launches import run
 from kernels.ops.euclidean_dist.tiles import (
     batch_strides,
+    fit_tile,
     load_points,
     my_tile,
     sum_type,
@@ -15,6 +20,7 @@ from kernels.ops.euclidean_dist.tiles import (
 )
 from kernels.variants import Variant
 
+STAGES = tl.constexpr(int(os.environ.get("STAGES", 1)))
 STEP = 4  # coordinates per turn; a thread holds that many differences for each of its results
 
 
@@ -60,7 +66,7 @@ def squared_distances(
 ) -> tl.tensor:
     """From every one of `rows` in x1 to every one of `cols` in x2."""
     squares = tl.zeros((rows.shape[0], cols.shape[0]), SUM)
-    for start in tl.range(0, depth, STEP):
+    for start in tl.range(0, depth, STEP, num_stages=STAGES):
         # Coordinates go on the first axis, which keeps their sum inside each thread.
         d = start + tl.arange(0, STEP)[:, None]
         a = load_points(x1_ptr, x1_strides, batch, rows, d, (rows < n) & (d < depth))
@@ -82,22 +88,29 @@ def launch(
 ) -> None:
     (n, depth), m = x1.shape[-2:], x2.shape[-2]
     strides, total = (batch_strides(x1), batch_strides(x2)), sum_type(x1.dtype, cdiv(depth, step))
-    distance_tile[(tile_count(out, BLOCK_ROWS, BLOCK_COLS),)](
-        x1, x2, out, n, m, depth, *strides, total, step, BLOCK_ROWS, BLOCK_COLS, num_warps=num_warps
+    scalars = n, m, depth, *strides, total, step, BLOCK_ROWS, BLOCK_COLS
+    run(
+        distance_tile, (tile_count(out, BLOCK_ROWS, BLOCK_COLS),), (x1, x2, out), scalars, num_warps
     )
 
 
 def launch_fitted(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
-    """Shape the tile like the output, and shrink it until there are programs for every SM."""
-    (n, depth), m = x1.shape[-2:], x2.shape[-2]
-    cols = min(power_of_two_from(m), 128)
-    rows = min(power_of_two_from(n), 4096 // cols, 128)
-    enough = out.numel() // (2 * multiprocessors(out.device))
-    while rows * cols > max(enough, 64):
-        rows, cols = (rows // 2, cols) if rows > cols else (rows, cols // 2)
+    rows, cols, step, num_warps = _fit(out.shape, x1.shape[-1], out.dtype, out.device)
+    launch(x1, x2, out, step, BLOCK_ROWS=rows, BLOCK_COLS=cols, num_warps=num_warps)
+
+
+@functools.lru_cache(maxsize=1024)
+def _fit(
+    shape: torch.Size, depth: int, dtype: torch.dtype, device: torch.device
+) -> tuple[int, int, int, int]:
+    """The rows, columns, step and warps for an output of this shape."""
+    per_warp = 512 if dtype == torch.float64 else 2048  # results, as registers allow
+    rows, cols = fit_tile(shape, 2 * per_warp, 256, 8, 2 * multiprocessors(device))
+    if rows * cols == 2 * per_warp:
+        return rows, cols, 1 if depth <= STEP else STEP, 2
     # A small tile has registers to spare for more coordinates at a time.
-    step = min(power_of_two_from(depth), max(STEP, 8192 // (rows * cols)), 2048 // max(rows, cols))
-    launch(x1, x2, out, step, BLOCK_ROWS=rows, BLOCK_COLS=cols, num_warps=4)
+    step = min(power_of_two_from(depth), 4 * per_warp // (rows * cols), 2048 // max(rows, cols))
+    return rows, cols, step, 4
 
 
 RUNG = Variant(

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import power_of_two_from
+from kernels.launches import run
 from kernels.ops.euclidean_dist.tiles import batch_strides, load_points, my_tile, tile_count
 
 STEP = 8  # partners per turn
@@ -57,6 +58,10 @@ def launch(
     rows, coordinates = 16, min(power_of_two_from(depth), 128)
     step = STEP * max(1, 32 // coordinates)
     strides = tuple(map(batch_strides, (x1, x2, distances, grad)))
-    pull_towards_partners[(tile_count(out, rows, coordinates),)](
-        x1, x2, distances, grad, out, n, m, depth, strides, step, rows, coordinates
+    scalars = n, m, depth, strides, step, rows, coordinates
+    run(
+        pull_towards_partners,
+        (tile_count(out, rows, coordinates),),
+        (x1, x2, distances, grad, out),
+        scalars,
     )

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv, power_of_two_from
+from kernels.launches import run
 from kernels.ops.euclidean_dist.tiles import batch_strides, load_points, my_tile, sum_type
 from kernels.variants import Refused, Variant
 
@@ -46,9 +47,8 @@ def launch(
         )
     block = min(BLOCK, power_of_two_from(depth))
     strides, total = (batch_strides(x1), batch_strides(x2)), sum_type(x1.dtype, cdiv(depth, block))
-    distance_of_pair[(out.numel(),)](
-        x1, x2, out, n, m, depth, *strides, total, block, num_warps=num_warps
-    )
+    scalars = n, m, depth, *strides, total, block
+    run(distance_of_pair, (out.numel(),), (x1, x2, out), scalars, num_warps)
 
 
 RUNG = Variant(

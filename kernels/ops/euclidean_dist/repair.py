@@ -1,10 +1,16 @@
-"""Recomputes, from the inputs themselves, the distances that the tensor cores left as NaN."""
+"""Recomputes, from the inputs themselves, the distances that the tensor cores left as NaN.
+
+How depends on how many there are in a tile. A few are done pair by pair. Many, as in clustered
+data, get the same formula again in fp64. If many are still left, the whole tile is done directly.
+"""
 
 import torch
 import triton
 import triton.language as tl
 
+from kernels.hardware import has_fp64_tensor_cores
 from kernels.indexing import cdiv
+from kernels.launches import run
 from kernels.ops.euclidean_dist.direct_tiles import STEP, squared_distances
 from kernels.ops.euclidean_dist.tiles import (
     batch_strides,
@@ -14,21 +20,35 @@ from kernels.ops.euclidean_dist.tiles import (
     tile_count,
 )
 
-# A lone pair reuses no row, and costs about this many pairs of a whole tile.
-LONE_PAIR_COST = tl.constexpr(16)
+LONE_PAIR_COST = tl.constexpr(24)  # it reuses no row, so it costs this many pairs of a tile
 PAIR_STEP = tl.constexpr(32)
+DOT_STEP = tl.constexpr(16)
+X = [64, 128, 4, 128, True]
 
 
 def repair(
-    x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, flags: torch.Tensor, flagged: int
+    x1: torch.Tensor,
+    x2: torch.Tensor,
+    out: torch.Tensor,
+    flags: torch.Tensor,
+    flag_rows: int,
+    flag_cols: int,
 ) -> None:
-    """`flags` has an entry for each square of `flagged` rows and columns: has it a NaN?"""
+    """`flags` says, for each tile of flag_rows by flag_cols, whether it has a NaN."""
     (n, depth), m = x1.shape[-2:], x2.shape[-2]
-    strides, total = (batch_strides(x1), batch_strides(x2)), sum_type(x1.dtype, cdiv(depth, STEP))
-    rows, cols = min(flagged, 32), min(flagged, 128)
-    repair_tile[(tile_count(out, rows, cols),)](
-        x1, x2, out, flags, n, m, depth, *strides, total, STEP, flagged, rows, cols, num_warps=4
+    band, cols = (
+        min(max(flag_rows * X[3] // 64, flag_rows), X[3]),
+        max(flag_cols, min(X[1], 2 * flag_cols)),
     )
+    band = max(band, flag_rows)
+    rows = min(band, X[0] // (2 if x1.dtype == torch.float64 else 1))
+    in_fp64 = X[4] and x1.dtype == torch.float32 and has_fp64_tensor_cores(out.device)
+    scalars = (
+        *(n, m, depth, batch_strides(x1), batch_strides(x2)),
+        *(sum_type(x1.dtype, cdiv(depth, STEP)), STEP, in_fp64),
+        *(flag_rows, flag_cols, band, rows, cols),
+    )
+    run(repair_tile, (tile_count(out, band, cols),), (x1, x2, out, flags), scalars, X[2])
 
 
 @triton.jit
@@ -44,38 +64,105 @@ def repair_tile(
     x2_strides: tl.tuple,
     SUM: tl.constexpr,
     STEP: tl.constexpr,
-    FLAGGED: tl.constexpr,
+    IN_FP64: tl.constexpr,
+    FLAG_ROWS: tl.constexpr,
+    FLAG_COLS: tl.constexpr,
+    BAND: tl.constexpr,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
 ) -> None:
-    batch, first_row, first_col = my_tile(n, m, ROWS, COLS)
-    band = batch * tl.cdiv(n, FLAGGED) + first_row // FLAGGED
-    if tl.load(flags_ptr + band * tl.cdiv(m, FLAGGED) + first_col // FLAGGED) == 0:
+    """A program looks after BAND rows, ROWS at a time, since most programs have nothing to do."""
+    batch, first_row, first_col = my_tile(n, m, BAND, COLS)
+    down, across = tl.cdiv(n, FLAG_ROWS), tl.cdiv(m, FLAG_COLS)
+    i = first_row // FLAG_ROWS + tl.arange(0, BAND // FLAG_ROWS)[:, None]
+    j = first_col // FLAG_COLS + tl.arange(0, COLS // FLAG_COLS)
+    flags = tl.load(flags_ptr + (batch * down + i) * across + j, (i < down) & (j < across), 0)
+    if tl.max(flags) == 0:
         return
-    rows, lanes = first_row + tl.arange(0, ROWS), tl.arange(0, COLS)
-    cols = first_col + lanes
-    row_ptr = out_ptr + (batch * n + rows[:, None]) * m + first_col
-    inside = (rows[:, None] < n) & (cols < m)
-    found = tl.load(row_ptr + lanes, mask=inside, other=0.0)
-    broken = found != found
-    turns = tl.max(tl.sum(broken.to(tl.int32), axis=1))
 
-    if turns * LONE_PAIR_COST > COLS:
-        squares = squared_distances(
-            x1_ptr, x2_ptr, x1_strides, x2_strides, batch, rows, cols, n, m, depth, SUM, STEP
+    inputs = x1_ptr, x2_ptr, x1_strides, x2_strides, batch
+    cols = first_col + tl.arange(0, COLS)
+    for start in range(0, BAND, ROWS):
+        rows = first_row + start + tl.arange(0, ROWS)
+        row_ptr, inside = (
+            out_ptr + (batch * n + rows[:, None]) * m,
+            (rows[:, None] < n) & (cols < m),
         )
-        tl.store(row_ptr + lanes, tl.sqrt(squares), mask=inside)
-    else:
-        waiting = tl.where(broken, lanes, COLS)
-        for _ in range(turns):  # each turn mends the first broken pair of every row
-            lane = tl.min(waiting, axis=1, keep_dims=True)
-            terms = tl.zeros((ROWS, PAIR_STEP), SUM)
-            for start in range(0, depth, PAIR_STEP):
-                d = start + tl.arange(0, PAIR_STEP)[None, :]
-                wanted = (lane < COLS) & (d < depth)
-                a = load_points(x1_ptr, x1_strides, batch, rows[:, None], d, wanted)
-                b = load_points(x2_ptr, x2_strides, batch, first_col + lane, d, wanted)
-                terms += (a - b) * (a - b)
-            distances = tl.sqrt(tl.sum(terms, axis=1, keep_dims=True))
-            tl.store(row_ptr + lane, distances, mask=lane < COLS)
-            waiting = tl.where(waiting == lane, COLS, waiting)
+        found = tl.load(row_ptr + cols, mask=inside, other=0.0)
+        turns = most_broken_in_a_row(found)
+        if IN_FP64:
+            if turns * LONE_PAIR_COST > COLS:
+                found = tl.where(inside, distances_in_fp64(*inputs, rows, cols, n, m, depth), 0.0)
+                tl.store(row_ptr + cols, found, mask=inside)
+                turns = most_broken_in_a_row(found)
+                tl.debug_barrier()  # other threads may write these entries again
+        if turns * LONE_PAIR_COST > COLS:
+            squares = squared_distances(*inputs, rows, cols, n, m, depth, SUM, STEP)
+            tl.store(row_ptr + cols, tl.sqrt(squares), mask=inside)
+        else:
+            waiting = tl.where(found != found, tl.arange(0, COLS), COLS)
+            lane = tl.full((ROWS, 1), -1, tl.int32)
+            for _ in range(turns):  # each turn mends the next broken pair of every row
+                lane = tl.min(tl.where(waiting > lane, waiting, COLS), axis=1, keep_dims=True)
+                col, wanted = first_col + lane, lane < COLS
+                lone = pair_distances(*inputs, rows[:, None], col, wanted, depth, SUM)
+                tl.store(row_ptr + col, lone, mask=wanted)
+
+
+@triton.jit
+def most_broken_in_a_row(distances: tl.tensor) -> tl.tensor:
+    return tl.max(tl.sum((distances != distances).to(tl.int32), axis=1))
+
+
+@triton.jit
+def pair_distances(
+    x1_ptr: tl.tensor,
+    x2_ptr: tl.tensor,
+    x1_strides: tl.tuple,
+    x2_strides: tl.tuple,
+    batch: tl.tensor,
+    rows: tl.tensor,
+    cols: tl.tensor,
+    wanted: tl.tensor,
+    depth: tl.tensor,
+    SUM: tl.constexpr,
+) -> tl.tensor:
+    """From each of `rows` in x1 to the one of `cols` in x2 that stands beside it."""
+    terms = tl.zeros((rows.shape[0], PAIR_STEP), SUM)
+    for start in range(0, depth, PAIR_STEP):
+        d = start + tl.arange(0, PAIR_STEP)[None, :]
+        a = load_points(x1_ptr, x1_strides, batch, rows, d, wanted & (d < depth))
+        b = load_points(x2_ptr, x2_strides, batch, cols, d, wanted & (d < depth))
+        terms += (a - b) * (a - b)
+    return tl.sqrt(tl.sum(terms, axis=1, keep_dims=True))
+
+
+@triton.jit
+def distances_in_fp64(
+    x1_ptr: tl.tensor,
+    x2_ptr: tl.tensor,
+    x1_strides: tl.tuple,
+    x2_strides: tl.tuple,
+    batch: tl.tensor,
+    rows: tl.tensor,
+    cols: tl.tensor,
+    n: tl.tensor,
+    m: tl.tensor,
+    depth: tl.tensor,
+) -> tl.tensor:
+    """With 29 more bits to lose, only rows that are all but equal still come out as NaN."""
+    dots = tl.zeros((rows.shape[0], cols.shape[0]), tl.float64)
+    a_squares = tl.zeros((rows.shape[0], DOT_STEP), tl.float64)
+    b_squares = tl.zeros((cols.shape[0], DOT_STEP), tl.float64)
+    rows, cols = rows[:, None], cols[:, None]
+    for start in range(0, depth, DOT_STEP):
+        d = start + tl.arange(0, DOT_STEP)[None, :]
+        a = load_points(x1_ptr, x1_strides, batch, rows, d, (rows < n) & (d < depth)).to(tl.float64)
+        b = load_points(x2_ptr, x2_strides, batch, cols, d, (cols < m) & (d < depth)).to(tl.float64)
+        dots = tl.dot(a, b.T, dots, out_dtype=tl.float64)
+        a_squares += a * a
+        b_squares += b * b
+    norms = tl.sum(a_squares, axis=1)[:, None] + tl.sum(b_squares, axis=1)[None, :]
+    squares = norms - 2 * dots
+    trusted = squares >= norms * ((depth + 16) * (2 * 2**-53 / 3e-5))
+    return tl.sqrt(tl.where(trusted, squares.to(tl.float32), float("nan")))

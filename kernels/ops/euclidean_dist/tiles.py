@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.indexing import cdiv
+from kernels.indexing import cdiv, power_of_two_from
 
 # Each addition may lose 2^-24 of an fp32 sum, and a squared distance may lose 4e-5 in all.
 _MOST_FP32_TERMS = 512
@@ -21,6 +21,17 @@ def batch_count(x: torch.Tensor) -> int:
 
 def tile_count(out: torch.Tensor, rows: int, cols: int) -> int:
     return batch_count(out) * cdiv(out.shape[-2], rows) * cdiv(out.shape[-1], cols)
+
+
+def fit_tile(
+    shape: torch.Size, area: int, longest: int, least: int, programs: int
+) -> tuple[int, int]:
+    """A tile shaped like the output, shrunk towards `least` a side until there are `programs`."""
+    cols = min(power_of_two_from(shape[-1]), longest)
+    rows = min(power_of_two_from(shape[-2]), longest, area // cols)
+    while rows * cols > max(shape.numel() // programs, least * least):
+        rows, cols = (rows // 2, cols) if rows >= cols else (rows, cols // 2)
+    return rows, cols
 
 
 def sum_type(dtype: torch.dtype, terms: int) -> tl.dtype:

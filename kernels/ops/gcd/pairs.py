@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv, merge_axes
+from kernels.launches import run
 
 
 def launch_over_pairs(
@@ -14,9 +15,8 @@ def launch_over_pairs(
 ) -> None:
     total = out.numel()
     sizes, (x_strides, y_strides), wide = merge_axes(out.shape, x.stride(), y.stride())
-    kernel[(cdiv(total, BLOCK),)](
-        x, y, out, total, sizes, x_strides, y_strides, wide, BLOCK, num_warps=num_warps
-    )
+    scalars = total, sizes, x_strides, y_strides, wide, BLOCK
+    run(kernel, (cdiv(total, BLOCK),), (x, y, out), scalars, num_warps)
 
 
 @triton.jit
@@ -32,12 +32,15 @@ def with_torchs_sign(x: tl.tensor, y: tl.tensor, gcd: tl.tensor) -> tl.tensor:
     """
     if x.dtype.is_int_signed():
         most_negative: tl.constexpr = -(1 << (x.dtype.primitive_bitwidth - 1))
+        if x.dtype != tl.int64:  # the GPU has no narrower arithmetic
+            x, y = x.to(tl.int32), y.to(tl.int32)
         least = tl.minimum(x, y)
         if tl.min(least) == most_negative:
             affected = least == most_negative
-            a, b = tl.where(affected, tl.abs(x), 0), tl.abs(y)
+            a = tl.where(affected, tl.where(x == most_negative, x, tl.abs(x)), 0)
+            b = tl.where(y == most_negative, y, tl.abs(y))
             while any_lane(a != 0):
                 remainder = b % tl.where(a != 0, a, 1)
                 a, b = remainder, tl.where(a != 0, a, b)
-            gcd = tl.where(affected, b, gcd)
+            gcd = tl.where(affected, b.to(gcd.dtype), gcd)
     return gcd

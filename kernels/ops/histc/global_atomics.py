@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import block_indices, cdiv, merge_axes, offsets
+from kernels.launches import run
 from kernels.ops.histc.binning import bin_of
 from kernels.variants import Variant
 
@@ -35,9 +36,8 @@ def launch(
 ) -> None:
     total, bins = x.numel(), counts.numel()
     sizes, (strides,), wide = merge_axes(x.shape, x.stride())
-    count_globally[(cdiv(total, BLOCK),)](
-        x, counts, total, sizes, strides, lo, hi, bins, wide, BLOCK, num_warps=num_warps
-    )
+    scalars = total, sizes, strides, lo, hi, bins, wide, BLOCK
+    run(count_globally, (cdiv(total, BLOCK),), (x, counts), scalars, num_warps)
 
 
 RUNG = Variant(

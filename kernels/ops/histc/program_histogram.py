@@ -6,6 +6,7 @@ import triton.language as tl
 
 from kernels.hardware import multiprocessors
 from kernels.indexing import block_indices, cdiv, merge_axes, offsets, power_of_two_from
+from kernels.launches import run
 from kernels.ops.histc.binning import bin_of
 from kernels.variants import Refused, Variant
 
@@ -50,9 +51,8 @@ def launch(
     slots = max(32, power_of_two_from(bins))  # a warp's worth at least
     sizes, (strides,), wide = merge_axes(x.shape, x.stride())
     programs = min(cdiv(total, BLOCK), multiprocessors(x.device) * WARPS_PER_SM // num_warps)
-    count_per_program[(programs,)](
-        x, counts, total, sizes, strides, lo, hi, bins, slots, wide, BLOCK, num_warps=num_warps
-    )
+    scalars = total, sizes, strides, lo, hi, bins, slots, wide, BLOCK
+    run(count_per_program, (programs,), (x, counts), scalars, num_warps)
 
 
 RUNG = Variant(

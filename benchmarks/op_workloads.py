@@ -1,0 +1,160 @@
+"""The inputs that the ops are timed on, and the speed that each must reach on an H100."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8
+
+ORDINARY, REPAIRED = 0.9, 0.7  # times torch's speed
+
+
+@dataclass(frozen=True)
+class Workload:
+    op: str
+    about: str
+    build: Callable[[], tuple[Any, ...]]  # the call's arguments, on the GPU
+    speedup: float = ORDINARY  # at least this many times torch's speed
+    over_floor: float | None = None  # and at most this many times the memory floor
+
+
+def normal(*shape: int, dtype: torch.dtype = float32) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def whole(*shape: int, dtype: torch.dtype = int32, below: int | None = None) -> torch.Tensor:
+    """Integers from 0 up to `below`, or from the dtype's whole range."""
+    info = torch.iinfo(dtype)
+    low, high = (info.min, info.max) if below is None else (0, below)
+    return torch.randint(low, high, shape, dtype=dtype, device="cuda")
+
+
+def pairs(*shape: int, **kind: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    return whole(*shape, **kind), whole(*shape, **kind)
+
+
+def points(n: int, m: int, depth: int, dtype: torch.dtype = float32) -> tuple[torch.Tensor, ...]:
+    return normal(n, depth, dtype=dtype), normal(m, depth, dtype=dtype)
+
+
+def clustered(n: int, depth: int, clusters: int = 10) -> tuple[torch.Tensor, ...]:
+    x = 10 * normal(clusters, depth)[whole(n, below=clusters)] + normal(n, depth)
+    return x, x
+
+
+def near_copies(n: int, depth: int) -> tuple[torch.Tensor, ...]:
+    x = normal(n, depth)
+    return x, x[torch.randperm(n)] + 1e-3 * normal(n, depth)
+
+
+def shifted(n: int, depth: int, dtype: torch.dtype = float32) -> tuple[torch.Tensor, ...]:
+    return (normal(n, depth, dtype=dtype) + 100,) * 2
+
+
+def values(kind: str, bins: int, length: int = 2**26) -> tuple[Any, ...]:
+    x = torch.ones(length, device="cuda")
+    fill = {"uniform": partial(x.uniform_, -4, 4), "normal": x.normal_, "constant": lambda: x}
+    return fill[kind](), bins, -4, 4
+
+
+diff, diag, gcd = partial(Workload, "diff"), partial(Workload, "diag"), partial(Workload, "gcd")
+histc, dist = partial(Workload, "histc"), partial(Workload, "euclidean_dist")
+
+HEADLINES = (
+    diff("8192², last axis", lambda: (normal(8192, 8192),), 1.15, 1.05),
+    diff("8192² fp16", lambda: (normal(8192, 8192, dtype=float16),), 1.5, 1.2),
+    diff("8192², first axis", lambda: (normal(8192, 8192), 1, 0), 0.97, 1.05),
+    diff("2^26", lambda: (normal(2**26),), 0.97, 1.05),
+    diff("2^23 × 8", lambda: (normal(2**23, 8),), 1.15, 1.05),
+    diff("8192², n=3", lambda: (normal(8192, 8192), 3), 3.0, 1.2),
+    diag("8192 to a matrix", lambda: (normal(8192),), 1.0, 1.05),
+    gcd("2^24 int16", partial(pairs, 2**24, dtype=int16), 3.5),
+    gcd("2^24 int32", partial(pairs, 2**24, dtype=int32), 2.8),
+    gcd("2^24 int64", partial(pairs, 2**24, dtype=int64), 4.0),
+    *(
+        histc(f"2^26 {kind}, {bins} bins", partial(values, kind, bins), 2.3, over_floor)
+        for kind in ("uniform", "normal", "constant")
+        for bins, over_floor in ((16, 1.1), (100, 1.1), (4000, 1.25))
+    ),
+    histc("2^26 normal, own range", lambda: (normal(2**26),), 2.0),
+    dist("8192², D=3", partial(points, 8192, 8192, 3), 4.5),
+    dist("8192², D=128", partial(points, 8192, 8192, 128), 2.3),
+    dist("8192², D=128, x + 100 with itself", partial(shifted, 8192, 128), 2.0),
+    dist("8192², D=128, 10 clusters", partial(clustered, 8192, 128), REPAIRED),
+    dist("4096², D=1024", partial(points, 4096, 4096, 1024), 1.5),
+    dist("8192², D=128, fp16", partial(points, 8192, 8192, 128, float16), 2.5),
+)
+
+OTHER_SHAPES = (
+    diff("1000²", lambda: (normal(1000, 1000),)),
+    diff("4095 × 4097, first axis", lambda: (normal(4095, 4097), 1, 0)),
+    diff("4096², transposed", lambda: (normal(4096, 4096).T,)),
+    diff("2^23 × 3, first axis", lambda: (normal(2**23, 3), 1, 0)),
+    diff("2^23 × 2", lambda: (normal(2**23, 2),)),
+    diff("255³, middle axis", lambda: (normal(255, 255, 255), 1, 1)),
+    diff("4096², every other column", lambda: (normal(4096, 8192)[:, ::2],)),
+    diff("4096² fp64", lambda: (normal(4096, 4096, dtype=float64),)),
+    diff("4096² complex64", lambda: (normal(4096, 4096, dtype=torch.complex64),)),
+    diff("8192² int8", lambda: (whole(8192, 8192, dtype=int8),)),
+    diff("8191 × 8192 int8, first axis", lambda: (whole(8191, 8192, dtype=int8), 1, 0)),
+    diff("8192 × 8200 fp16, first axis", lambda: (normal(8192, 8200, dtype=float16), 1, 0)),
+    diff("2^25 + 1 bf16", lambda: (normal(2**25 + 1, dtype=bfloat16),)),
+    diff("4096², n=12", lambda: (normal(4096, 4096), 12)),
+    diff("4096², with prepend", lambda: (normal(4096, 4096), 1, -1, normal(4096, 1))),
+    diag("1001 to a matrix", lambda: (normal(1001),)),
+    diag("8191 int8 to a matrix", lambda: (whole(8191, dtype=int8),)),
+    diag("4095 fp64, offset 6", lambda: (normal(4095, dtype=float64), 6)),
+    diag("8192² to a vector", lambda: (normal(8192, 8192),)),
+    gcd("10^6 + 1 int32", partial(pairs, 10**6 + 1)),
+    gcd("2^24 int8", partial(pairs, 2**24, dtype=int8)),
+    gcd("2^24 uint8", partial(pairs, 2**24, dtype=uint8)),
+    gcd("2^24 int16 below 10", partial(pairs, 2**24, dtype=int16, below=10)),
+    gcd("2^24 int32 below 10", partial(pairs, 2**24, below=10)),
+    gcd("2^24 + 1 int32 below 1000", partial(pairs, 2**24 + 1, below=1000)),
+    gcd("2^24 int64 below 100", partial(pairs, 2**24, dtype=int64, below=100)),
+    gcd("2^24 int32 with one 12", lambda: (whole(2**24), torch.tensor(12, device="cuda"))),
+    gcd("4096 × 1 with 4096", lambda: (whole(4096, 1, below=100), whole(4096, below=100))),
+    gcd("4096², one transposed", lambda: (whole(4096, 4096).T, whole(4096, 4096))),
+    histc("10^6 + 1, 100 bins", partial(values, "normal", 100, 10**6 + 1)),
+    histc("10^6 + 1, own range", lambda: (normal(10**6 + 1),)),
+    histc("2^20, 8000 bins", partial(values, "uniform", 8000, 2**20)),
+    *(
+        histc(f"2^24 + 1, {bins} bins", partial(values, "uniform", bins, 2**24 + 1))
+        for bins in (1, 1000, 10_000, 30_000, 100_000)
+    ),
+    histc("2^24, half of them at min", lambda: (normal(2**24).relu(), 100, 0, 4)),
+    histc("4096², transposed", lambda: (normal(4096, 4096).T, 100, -4, 4)),
+    histc("4096², every other column", lambda: (normal(4096, 8192)[:, ::2], 100, -4, 4)),
+    histc("2^24 fp64", lambda: (normal(2**24, dtype=float64), 100, -4, 4)),
+    histc("2^24 int32", lambda: (whole(2**24, below=1000), 100, 0, 1000)),
+    histc("2^24 int64", lambda: (whole(2**24, dtype=int64, below=1000), 100, 0, 1000)),
+    *(
+        dist(f"{n} × {m}, D={depth}", partial(points, n, m, depth))
+        for n, m, depth in (
+            (1000, 1000, 64),
+            (1024, 1024, 128),
+            (1024, 1024, 1024),
+            (4096, 4096, 16),
+            (4096, 4096, 17),
+            (4095, 4097, 100),
+            (2048, 2048, 4096),
+            (256, 256, 16384),
+            (2**18, 1, 128),
+            (2**18, 8, 64),
+            (16, 2**16, 256),
+            (2**17, 50, 32),
+        )
+    ),
+    dist("4096², D=128, transposed", lambda: (normal(128, 4096).T, normal(128, 4096).T)),
+    dist("64 × 256², D=64", lambda: (normal(64, 256, 64), normal(64, 256, 64))),
+    dist("4096², D=128, fp64", partial(points, 4096, 4096, 128, float64)),
+    dist("2048², D=1024, fp64", partial(points, 2048, 2048, 1024, float64)),
+    dist("4096², D=1024, bf16", partial(points, 4096, 4096, 1024, bfloat16)),
+    dist("4096², D=16, fp16", partial(points, 4096, 4096, 16, float16)),
+    dist("4096², D=128, fp16, x + 100 with itself", partial(shifted, 4096, 128, float16), REPAIRED),
+    dist("4096², D=512, shuffled near copies", partial(near_copies, 4096, 512), REPAIRED),
+    dist("4096², D=512, 100 clusters", partial(clustered, 4096, 512, 100), REPAIRED),
+    dist("4096², D=512, 10 clusters", partial(clustered, 4096, 512), REPAIRED),
+)

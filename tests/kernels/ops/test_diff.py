@@ -1,0 +1,107 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kernels
+from kernels.variants import Refused
+from tests.kernels.references import (
+    ALL_DTYPES,
+    assert_right,
+    choices,
+    random,
+    seeded,
+    shapes,
+    views,
+)
+
+each_rung = pytest.mark.parametrize("variant", kernels.VARIANTS["diff"])
+
+
+@seeded
+@given(
+    data=st.data(), shape=shapes(1, 4, 9), dtype=st.sampled_from(ALL_DTYPES), choice=choices("diff")
+)
+def test_matches_torch(device, data, shape, dtype, choice):
+    x = data.draw(views(shape, dtype, device))
+    n, dim = data.draw(st.integers(0, 3)), data.draw(st.integers(-len(shape), len(shape) - 1))
+    choice = {} if dtype.is_complex else choice
+    assert_right("diff", kernels.diff(x, n, dim, **choice), x, n, dim)
+
+
+@each_rung
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.bool, torch.uint8])
+def test_a_high_order_rounds_like_separate_passes(device, variant, dtype):
+    x = random(3, 700, dtype=dtype, device=device)
+    assert_right("diff", kernels.diff(x, 11, variant=variant), x, 11)
+
+
+@each_rung
+def test_special_values(device, variant):
+    x = torch.tensor([0.0, -0.0, 0.0, math.inf, math.inf, 1, math.nan, 1e-42, 3e38, -3e38])
+    assert_right("diff", kernels.diff(x.to(device), variant=variant), x)
+
+
+@pytest.mark.parametrize("variant", ["row_tiles", "flat_grid"])
+def test_the_lower_rungs_leave_complex_to_the_top(variant):
+    with pytest.raises(Refused, match="fused_orders"):
+        kernels.diff(random(4, dtype=torch.complex64), variant=variant)
+
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_special_complex_values(device, n):
+    parts = torch.tensor([0.0, -0.0, 1.5, -2.0, math.inf, math.nan])
+    values = torch.view_as_complex(torch.cartesian_prod(parts, parts))
+    x = values[torch.cartesian_prod(torch.arange(36), torch.arange(36))].flatten()
+    assert_right("diff", kernels.diff(x.to(device), n), x, n)
+
+
+def test_ends_are_joined_and_promoted(device):
+    x = random(4, 9, dtype=torch.int16, device=device)
+    ends = {"prepend": random(4, 1, dtype=torch.bool, device=device), "append": x[:, :2].double()}
+    assert_right("diff", kernels.diff(x, 2, **ends), x, 2, **ends)
+    assert_right("diff", kernels.diff(x, 0, **ends), x, 0, **ends)
+
+
+def test_lazy_views(device):
+    z = random(5, 8, dtype=torch.complex64, device=device).conj()
+    assert z.imag.is_neg()
+    for x in z, z.imag:
+        assert_right("diff", kernels.diff(x), x)
+
+
+def test_a_transposed_input_gives_torchs_strides(device):
+    x = random(5, 8, device=device).T
+    assert kernels.diff(x).stride() == torch.diff(x).stride()
+
+
+@pytest.mark.parametrize(("n", "dim"), [(1, 0), (2, 1), (4, 1), (9, 0)])
+def test_gradients(device, n, dim):
+    x, end = (random(3, 3, dtype=torch.double, device=device).requires_grad_() for _ in "xe")
+
+    def call(x, end):
+        return kernels.diff(x, n, dim, end)
+
+    assert torch.autograd.gradcheck(call, (x, end), check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(call, (x, end), fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    ("args", "error", "message"),
+    [
+        (([1, 2],), TypeError, "not list"),
+        ((torch.tensor(1.0),), RuntimeError, "one-dimensional"),
+        ((torch.ones(3), -1), RuntimeError, "got -1"),
+        ((torch.ones(3), 1.0), TypeError, "n=1.0"),
+        ((torch.ones(3), True), TypeError, "n=True"),
+        ((torch.ones(3), 1, 1), IndexError, "from -1 to 0"),
+        ((torch.ones(2, 3), 1, 1, torch.ones(3, 1)), RuntimeError, r"prepend has shape \(3, 1\)"),
+        ((torch.ones(3), 1, 0, torch.ones(1, device="meta")), RuntimeError, "meta"),
+        ((torch.ones(3, dtype=torch.uint16),), NotImplementedError, "uint16"),
+    ],
+)
+def test_bad_arguments(args, error, message):
+    with pytest.raises(error, match=message):
+        kernels.diff(*args)

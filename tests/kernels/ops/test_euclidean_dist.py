@@ -1,0 +1,124 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kernels
+from kernels.checks import FLOATS
+from tests.kernels.references import assert_true_distances, choices, random, seeded, shapes, views
+
+each_rung = pytest.mark.parametrize("variant", [None, *kernels.VARIANTS["euclidean_dist"]])
+
+
+def awkward_rows(depth, dtype):
+    """Every way that the norms can cancel or leave a type's range, side by side."""
+    noise = random(20, depth, dtype=torch.double)
+    signs = torch.tensor([1, -1]).repeat(10)[:, None]
+    extreme = 1e2 if dtype == torch.half else 1e15
+    spike = torch.cat([30 * signs, noise[:, 1:].abs()], dim=1)
+    groups = [noise, noise * 1.001, 100 * signs + noise, 100 * signs + 1e-4 * noise, spike]
+    groups += [
+        extreme * noise,
+        noise / extreme,
+        torch.linspace(0.5, 1.5, 20)[:, None].expand_as(noise),
+    ]
+    return torch.cat(groups).to(dtype)
+
+
+@seeded
+@given(
+    data=st.data(),
+    sizes=shapes(3, 3, 40),
+    batches=st.sampled_from([((), ()), ((), ()), ((2,), ()), ((2, 1), (3,)), ((0,), (1,))]),
+    dtype=st.sampled_from(FLOATS),
+    choice=choices("euclidean_dist"),
+)
+def test_matches_the_true_distance(device, data, sizes, batches, dtype, choice):
+    n, m, depth = sizes
+    x1 = data.draw(views([*batches[0], n, depth], dtype, device))
+    x2 = data.draw(views([*batches[1], m, depth], dtype, device))
+    assert_true_distances(kernels.euclidean_dist(x1, x2, **choice), x1, x2)
+
+
+@each_rung
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_rows_that_cancel(device, variant, dtype):
+    x = awkward_rows(70, dtype).to(device)
+    assert_true_distances(kernels.euclidean_dist(x, x, variant=variant), x, x)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("distinct", [1, 3, 150])
+def test_repeated_rows_far_from_the_origin(device, dtype, distinct):
+    x = (random(distinct, 24, device=device) + 100).repeat(150 // distinct, 1).to(dtype)
+    assert_true_distances(kernels.euclidean_dist(x, x, variant="tensor_cores"), x, x)
+
+
+@each_rung
+def test_a_bad_row_spoils_only_its_own_distances(device, variant):
+    x1, x2 = random(34, 20, device=device), random(29, 20, device=device, seed=1)
+    x1[0, 3], x1[17, 0], x2[5, 0] = math.nan, math.inf, math.inf
+    assert_true_distances(kernels.euclidean_dist(x1, x2, variant=variant), x1, x2)
+
+
+@each_rung
+def test_long_rows_do_not_drift(device, variant):
+    x = torch.tensor([0.1, 0.3, 0.7], device=device)[:, None].expand(3, 6000)
+    assert_true_distances(kernels.euclidean_dist(x, x, variant=variant), x, x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("depth", [32, 128, 1000, 8192])
+def test_the_tensor_cores_own_rounding_is_within_the_bound(dtype, depth):
+    """Rows at every angle to one positive row put pairs just either side of the repair threshold."""
+    common = random(1, depth).abs() + 1
+    spike = torch.cat([common[:, :1] * depth**0.5, common[:, 1:]], dim=1)
+    spread = torch.logspace(-2, 0, 256)[:, None] * random(256, depth, seed=1)
+    levels = torch.linspace(1, 3, 256)[:, None].expand(256, depth)
+    near = torch.cat([common + spread, spike + spread, levels])
+    x = torch.cat([torch.zeros(7 * len(near), depth), near])  # keeps the centre near the origin
+    x1, x2 = x.to("cuda", dtype), near.to("cuda", dtype)
+    got = kernels.euclidean_dist(x1, x2, variant="tensor_cores")
+    assert_true_distances(got[-len(near) :], x2, x2)
+
+
+@pytest.mark.parametrize(("first", "second"), [((4, 3), (5, 3)), ((2, 1, 3, 2), (2, 4, 2))])
+def test_gradcheck(device, first, second):
+    x1 = random(*first, dtype=torch.double, device=device).requires_grad_()
+    x2 = random(*second, dtype=torch.double, device=device, seed=1).requires_grad_()
+    assert torch.autograd.gradcheck(kernels.euclidean_dist, (x1, x2), fast_mode=True)
+
+
+def test_the_gradient_is_accurate_for_close_rows_and_zero_for_equal_ones(device):
+    x1 = random(20, 150, device=device) + 1000
+    x2 = torch.cat([x1[:5], x1 + 0.01 * random(20, 150, device=device, seed=1)])
+    ours, true = ([x.to(dtype).clone().requires_grad_() for x in (x1, x2)] for dtype in FLOATS[2:])
+    kernels.euclidean_dist(*ours).sum().backward()
+    torch.cdist(*true, compute_mode="donot_use_mm_for_euclid_dist").sum().backward()
+    for x, reference in zip(ours, true, strict=True):
+        torch.testing.assert_close(x.grad, reference.grad.float(), rtol=1e-4, atol=1e-4)
+
+
+def test_a_second_derivative_is_an_error_rather_than_zero():
+    x = random(3, 2).requires_grad_()
+    (grad,) = torch.autograd.grad(kernels.euclidean_dist(x, x + 1).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        grad.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("x2", "message"),
+    [
+        (torch.ones(3), r"x2 has shape \(3,\)"),
+        (torch.ones(2, 4), "3 and 4"),
+        (torch.ones(2, 3, dtype=torch.double), "float64"),
+        (torch.ones(4, 2, 3), "5 is not 4"),
+        (torch.ones(2, 3, device="meta"), "meta"),
+    ],
+)
+def test_bad_arguments(x2, message):
+    with pytest.raises(RuntimeError, match=message):
+        kernels.euclidean_dist(torch.ones(5, 2, 3), x2)

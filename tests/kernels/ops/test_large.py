@@ -1,0 +1,66 @@
+"""Sizes that overflow 32-bit offsets or the grid's second axis."""
+
+import pytest
+import torch
+
+import kernels
+from kernels.variants import Refused
+
+pytestmark = pytest.mark.gpu
+PAST_2_31 = 2**31 + 4099
+
+
+@pytest.fixture(autouse=True)
+def enough_memory():
+    if torch.cuda.mem_get_info()[0] < 16 * 2**30:
+        pytest.skip("needs 16 GiB of free GPU memory")
+    yield
+    torch.cuda.empty_cache()
+
+
+def random_bytes(*shape):
+    return torch.randint(256, shape, dtype=torch.uint8, device="cuda")
+
+
+@pytest.mark.parametrize("variant", kernels.VARIANTS["diff"])
+@pytest.mark.parametrize("dim", [1, 2])
+def test_diff(variant, dim):
+    x = random_bytes(70_000, 180, 180)
+    assert torch.equal(kernels.diff(x, 1, dim, variant=variant), torch.diff(x, 1, dim))
+
+
+@pytest.mark.parametrize("variant", kernels.VARIANTS["diag"])
+def test_diag(variant):
+    x = random_bytes(66_000)
+    matrix = kernels.diag(x, -3, variant=variant)
+    assert torch.equal(matrix, torch.diag(x, -3))
+    assert torch.equal(kernels.diag(matrix, -3, variant=variant), x)
+
+
+@pytest.mark.parametrize("variant", kernels.VARIANTS["gcd"])
+def test_gcd(variant):
+    x, y = random_bytes(47_000, 1), random_bytes(47_000)
+    got = kernels.gcd(x, y, variant=variant)
+    assert torch.equal(got[::97], torch.gcd(x[::97], y))
+
+
+@pytest.mark.parametrize("variant", kernels.VARIANTS["histc"])
+def test_histc(variant):
+    x = torch.full((PAST_2_31,), -1.0, dtype=torch.bfloat16, device="cuda")
+    x[-7:], x[: 2**25] = 3.5, 0.5
+    assert kernels.histc(x, 4, 0, 4, variant=variant).tolist() == [2**25, 0, 0, 7]
+
+
+def test_one_bin_counts_past_2_31():
+    x = torch.ones(2**32, dtype=torch.bfloat16, device="cuda")
+    assert kernels.histc(x, 2, 0, 4).tolist() == [2**32, 0]
+
+
+@pytest.mark.parametrize("variant", [None, "direct_tiles", "tensor_cores"])
+def test_euclidean_dist(variant):
+    x = torch.randn(47_000, 20, dtype=torch.half, device="cuda")
+    got = kernels.euclidean_dist(x, x, variant=variant)[-50:]
+    true = (x[-50:, None].double() - x.double()).norm(dim=-1)
+    torch.testing.assert_close(got.double(), true, rtol=2**-10, atol=0)
+    with pytest.raises(Refused, match="direct_tiles"):
+        kernels.euclidean_dist(x, x, variant="program_per_pair")
