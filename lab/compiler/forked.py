@@ -5,6 +5,7 @@ take ten times as long to start as the compiler takes to run.
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import select
@@ -58,6 +59,7 @@ def _serve(
     announce: int,
 ) -> NoReturn:
     try:
+        gc.freeze()  # the parent's garbage, GPU memory among it, is not the child's to release
         os.setpgid(0, 0)  # so that the programs it starts end with it
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(int(seconds) + 5)  # in case the parent is killed while it waits

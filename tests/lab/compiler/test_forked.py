@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -15,6 +16,11 @@ def test_the_result_and_the_output_come_back(capfd):
 
     assert run_forked(speak, 30) == (bytes(1 << 20), "from Python\nfrom native code\n")
     assert capfd.readouterr() == ("", "")
+
+
+def test_it_works_from_a_widgets_thread():
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(run_forked, lambda: 7, 30).result() == (7, "")
 
 
 def test_a_crash_is_reported():
