@@ -12,7 +12,7 @@ lab: install  ## Open the course in JupyterLab
 	$(RUN) -m lab start notebooks
 
 test: install  ## Run the tests, then the notebooks
-	$(RUN) -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(RUN) -m pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal
 	$(RUN) -m pytest --nbval --nbval-current-env notebooks/
 
 lint: install-dev  ## Check style and types

@@ -20,7 +20,6 @@ dependencies:
   - pytest-xdist
   - nbval
   - hypothesis
-  - expecttest
   - pip
   - pip:
       - --editable .  # the lab itself, whose dependencies are all met above

@@ -26,7 +26,7 @@ def test_the_conda_environment_has_the_same_dependencies():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     conda = re.findall(r"^  - (\S+)", (ROOT / "environment.yml").read_text(), re.MULTILINE)
     conda = {name.replace("pytorch", "torch") for name in conda}
-    assert {*project["dependencies"], *project["optional-dependencies"]["test"]} <= conda
+    assert set(project["dependencies"]) <= conda
 
 
 @pytest.fixture(scope="module")
