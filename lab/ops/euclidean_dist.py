@@ -66,7 +66,7 @@ EUCLIDEAN_DIST = Op(
     moved_bytes=tensor_bytes,
     operations=operations,
     controls=(
-        Control("shape", "rows of x1 × x2", ((6, 8), (24, 20), (40, 70), (100, 150)), (40, 70)),
+        Control("shape", "rows of x1 × x2", ((6, 8), (24, 20), (40, 70), (70, 100)), (40, 70)),
         Control("depth", "depth D", (3, 8, 20, 32, 64, 128), 20),
         Control("dtype", "dtype", FLOATS, torch.float32),
         kind_control("normal"),

@@ -53,5 +53,5 @@ def _queue(launch: Launch, tensor: Tensor, program: int) -> theme.Part:
         subtitle,
         height=170,
         xaxis=theme.axis(f"offset in {tensor.name} (elements)", range=ends, tickformat=",d"),
-        yaxis=theme.axis("atomics"),
+        yaxis=theme.axis("atomics", tickformat=",d", dtick=1 if cost.atomics.max() < 6 else None),
     )

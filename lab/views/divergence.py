@@ -41,13 +41,13 @@ def _all_programs(launch: Launch, cost: costs.Divergence) -> theme.Figure:
         f"{launch.name}: {cost.useful:.0%} of the loop at line {cost.site.line} is useful work",
         f"A lane needs {cost.needed[entered].mean():.1f} turns on average, and a block of "
         f"{lanes:,} runs {cost.ran[entered].mean():.1f}. "
-        f"A lane works in a turn if its values change.{caveat}",
+        f"A lane works in a turn if its values change in it.{caveat}",
         height=170,
         bargap=0.1,
-        xaxis=theme.axis("turns", domain=[0, 0.45], rangemode="tozero"),
+        xaxis=theme.axis("turns needed and run", domain=[0, 0.45], rangemode="tozero"),
         yaxis=theme.axis("lanes"),
-        xaxis2=theme.axis("turn of the loop", domain=[0.56, 1], anchor="y2"),
-        yaxis2=theme.axis("lanes working (colour) and idle", anchor="x2", rangemode="tozero"),
+        xaxis2=theme.axis("turn: lanes working and idle", domain=[0.56, 1], anchor="y2"),
+        yaxis2=theme.axis("", anchor="x2", rangemode="tozero"),
     )
 
 

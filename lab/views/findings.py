@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lab.costs import accesses_to
 from lab.tracing.records import Finding, Launch, Site, Tensor, Trace
 from lab.views import theme
 from lab.views.planes import Plane
@@ -64,7 +65,7 @@ def _marked_cells(finding: Finding, tensor: Tensor, launch: Launch | None) -> th
     rows, columns = plane.within_reach(true)
     window = plane.window((rows, columns))
     values, details = blank(window), dict[int, str]()
-    legend = [theme.swatch(_MARKS.get(finding.kind, "at fault"), theme.FAULT, "x")]
+    legend = [theme.swatch(_MARKS.get(finding.kind, "at fault"), theme.FAULT, "square-x")]
     subtitle = ""
     if launch is not None and finding.program is not None:
         if finding.other_program is not None:
@@ -78,6 +79,9 @@ def _marked_cells(finding: Finding, tensor: Tensor, launch: Launch | None) -> th
         legend += access_legend(own, f"program {finding.program}")
         lane = "" if finding.lane is None else f", lane {finding.lane}"
         subtitle = f"First seen in {program_name(launch, finding.program)}{lane}."
+    elif launch is not None and launch.tensors.get(tensor.name) is tensor:
+        values[window.hits(accesses_to(launch, tensor.name, "store", "atomic")).cells] = SEVERAL
+        legend.append(theme.swatch("written by some program", OTHERS_COLOUR))
     if (rows != true[0]).any() or (columns != true[1]).any():
         subtitle += " Addresses far outside are drawn at the picture's edge."
 

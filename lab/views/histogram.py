@@ -57,14 +57,14 @@ def histogram_view(launch: Launch, program: int = 0) -> list[theme.Part]:
     return [
         theme.figure(
             data,
-            f"After program {program} of 0 to {launch.programs - 1}: "
+            f"After program {program} (the last is {launch.programs - 1}): "
             f"{done.sum():,} values counted, {verdict}{total}",
             f"{bins} bins from {lo:g} to {hi:g}. A GPU runs the programs in any order."
             + f" One value in {step} is drawn." * (step > 1),
             height=330,
             barmode="stack",
             xaxis=theme.axis("value", showgrid=False),
-            yaxis=theme.axis("counts_ptr: values in the bin", domain=[0, 0.55]),
+            yaxis=theme.axis("counts_ptr: count", domain=[0, 0.55]),
             yaxis2=theme.axis("x_ptr: index", domain=[0.6, 1], range=[x.size, 0], showgrid=False),
         )
     ]

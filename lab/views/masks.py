@@ -27,13 +27,14 @@ def masks_view(launch: Launch, access: Access) -> list[theme.Part]:
         [_in_memory(launch, access), _block(access)],
         f"{use.masked:,} of {theme.counted(use.total, 'lane')} masked ({use.wasted:.0%}) in the "
         f"{access.kind} of {access.tensor} by {program_name(launch, program)}{turn}",
-        f"A masked lane has an address but touches nothing. Over all of {launch.name}, "
-        f"{whole.wasted:.1%} of the lanes are wasted in this way.",
+        f"A masked lane has an address but touches nothing. The whole launch wastes "
+        f"{whole.wasted:.1%} of its lanes in this way.",
         [
             theme.swatch("live lane", theme.USEFUL),
             theme.swatch("masked lane", theme.WASTED),
             theme.swatch("left to other programs or turns", _OTHERS),
         ],
+        tallest=170,
     )
     line = listing(access.site.text, access.site.line)
     return [figure, line, _waste_table(launch, program)]

@@ -118,6 +118,7 @@ class Hits:
     cells: np.ndarray  # flat positions in the window
     programs: np.ndarray
     lanes: np.ndarray
+    accesses: np.ndarray  # positions among the accesses given
 
 
 @dataclass(frozen=True)
@@ -154,16 +155,19 @@ class Window:
 
     def hits(self, accesses: Iterable[Access]) -> Hits:
         low, high = self._offset_range()
-        found = [np.zeros((3, 0), np.int64)]
-        for access in accesses:
+        found = [np.zeros((4, 0), np.int64)]
+        for position, access in enumerate(accesses):
             offsets = access.offsets.reshape(len(access.programs), -1)
             near = access.mask.reshape(offsets.shape) & (offsets >= low) & (offsets <= high)
             rows, lanes = np.nonzero(near)
-            found.append(np.stack([offsets[near], access.programs[rows], lanes]))
-        offsets, programs, lanes = np.concatenate(found, axis=1)
-        cells = self.cells(self.plane.place(offsets))
-        shown = cells >= 0
-        return Hits(cells[shown], programs[shown], lanes[shown])
+            found.append(
+                np.stack(
+                    [offsets[near], access.programs[rows], lanes, np.full_like(lanes, position)]
+                )
+            )
+        columns = np.concatenate(found, axis=1)
+        columns[0] = self.cells(self.plane.place(columns[0]))
+        return Hits(*columns[:, columns[0] >= 0])
 
     def _offset_range(self) -> tuple[int, int]:
         indices = self.indices()

@@ -7,8 +7,18 @@ import numpy as np
 from lab import costs
 from lab.tracing.records import Launch
 from lab.views import theme
-from lab.views.sheets import Sheet, sheets_figure, translucent
+from lab.views.sheets import Sheet, blank, records, sheets_figure, translucent
 from lab.views.tiling import MOST_TENSORS, window_on
+
+# By the least count of each band. They are fixed, so that a colour means the same in two pictures.
+BANDS = {
+    0: ("never", theme.EMPTY),
+    1: ("once", "#46508f"),
+    2: ("twice", "#2f7f9f"),
+    3: ("3 to 7", "#35a78c"),
+    8: ("8 to 31", "#8cc95c"),
+    32: ("32 times or more", "#f5dc3c"),
+}
 
 
 def reuse_view(launch: Launch) -> list[theme.Part]:
@@ -20,32 +30,15 @@ def reuse_view(launch: Launch) -> list[theme.Part]:
 
 
 def _loads(launch: Launch, loaded: Sequence[costs.Traffic]) -> theme.Figure:
-    sheets = [_sheet(launch, each.tensor) for each in loaded[:MOST_TENSORS]]
-    most = max(2, *(int(np.nanmax(sheet.values, initial=0)) for sheet in sheets))
-    loads, distinct = (
-        sum(each.loads for each in loaded),
-        sum(each.distinct_loads for each in loaded),
-    )
-    figure = sheets_figure(
-        sheets,
+    loads = sum(each.loads for each in loaded)
+    distinct = sum(each.distinct_loads for each in loaded)
+    return sheets_figure(
+        [_sheet(launch, each.tensor) for each in loaded[:MOST_TENSORS]],
         f"{launch.name}: an element is loaded {loads / max(distinct, 1):,.1f} times on average",
         f"{theme.counted(loads, 'load')} fetch {theme.counted(distinct, 'distinct element')}. "
-        "Blank cells are never loaded. A cache may serve a repeat, but a register is cheaper.",
+        "The colour says how often; hover for the exact count.",
+        [theme.swatch(name, colour) for name, colour in BANDS.values()],
     )
-    figure["layout"]["coloraxis"] = {
-        "colorscale": theme.AMOUNT,
-        "cmin": 1,
-        "cmax": most,
-        "colorbar": {
-            "title": {"text": "loads of the element", "side": "right"},
-            "tickvals": sorted({1, (1 + most) // 2, most}),
-            "thickness": 12,
-            "lenmode": "pixels",
-            "len": 140,
-            "outlinewidth": 0,
-        },
-    }
-    return figure
 
 
 def _sheet(launch: Launch, name: str) -> Sheet:
@@ -55,14 +48,13 @@ def _sheet(launch: Launch, name: str) -> Sheet:
     counts, first = np.bincount(hits.cells, minlength=window.size), np.zeros(window.size, np.int64)
     first[hits.cells[::-1]] = np.arange(len(hits.cells))[::-1]
     cells = np.flatnonzero(counts)
-    facts = np.transpose(
-        [cells, counts[cells], hits.programs[first[cells]], hits.lanes[first[cells]]]
-    )
+    facts = records(cells, counts[cells], hits.programs[first[cells]], hits.lanes[first[cells]])
     details = {
-        cell: f"loaded {count}×, first by program {program}, lane {lane}"
-        for cell, count, program, lane in facts.tolist()
+        cell: f"{count}×, first by program {program}, lane {lane}"
+        for cell, count, program, lane in facts
     }
-    return Sheet(window, np.where(counts, counts, np.nan), details, {"coloraxis": "coloraxis"})
+    values = blank(window) + np.searchsorted(list(BANDS), counts, side="right") - 1
+    return Sheet(window, values, details, theme.categories([each for _, each in BANDS.values()]))
 
 
 def _bytes(launch: Launch, traffic: Sequence[costs.Traffic]) -> theme.Figure:

@@ -11,6 +11,7 @@ from lab.views.planes import Places, Window
 
 # In pixels, for a figure as wide as a notebook at 1280. Narrower, the cells are squeezed.
 WIDTH, TALLEST, LARGEST_CELL, GUTTER = 770, 230, 24, 70
+NARROWEST = 130
 ABOVE, BELOW = 22, 46  # room for a sheet's name, and for its axis
 
 
@@ -29,10 +30,19 @@ def blank(window: Window) -> np.ndarray:
     return np.where(window.indices() >= 0, 0.0, np.nan)
 
 
+def records(*columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """Arrays side by side, as Python's numbers. A list per row would wake the garbage collector."""
+    return zip(*(column.tolist() for column in columns), strict=True)
+
+
 def sheets_figure(
-    sheets: Sequence[Sheet], title: str, subtitle: str = "", legend: Iterable[theme.Figure] = ()
+    sheets: Sequence[Sheet],
+    title: str,
+    subtitle: str = "",
+    legend: Iterable[theme.Figure] = (),
+    tallest: int = TALLEST,
 ) -> theme.Figure:
-    boxes = list(_boxes([sheet.window.shape for sheet in sheets]))
+    boxes = list(_boxes([sheet.window.shape for sheet in sheets], tallest))
     total = max((top + height for _, top, _, height in boxes), default=ABOVE)
     data: list[theme.Figure] = []
     layout: dict[str, Any] = {"annotations": [], "shapes": []}
@@ -43,10 +53,13 @@ def sheets_figure(
         x, y = f"x{suffix}", f"y{suffix}"
         across = [left / WIDTH, min((left + width) / WIDTH, 1)]
         down = [max(1 - (top + height) / total, 0), 1 - top / total]
-        cell = min(width / sheet.window.shape[1], height / sheet.window.shape[0])
+        cell = width / sheet.window.shape[1], height / sheet.window.shape[0]
         data += [{**trace, "xaxis": x, "yaxis": y} for trace in _traces(sheet, cell)]
         layout[f"xaxis{suffix}"] = _across(sheet, width) | {"domain": across, "anchor": y}
-        layout[f"yaxis{suffix}"] = _down(sheet, height) | {"domain": down, "anchor": x}
+        layout[f"yaxis{suffix}"] = _down(sheet, height, first=not left) | {
+            "domain": down,
+            "anchor": x,
+        }
         layout["shapes"].append(_outline(sheet.window) | {"xref": x, "yref": y})
         layout["annotations"].append(_name(sheet) | {"x": across[0], "y": down[1]})
     caveats = " ".join(filter(None, (sheet.window.caveat() for sheet in sheets)))
@@ -54,24 +67,32 @@ def sheets_figure(
     return theme.figure([*data, *legend], title, subtitle, round(total), **layout)
 
 
-def _boxes(shapes: Sequence[tuple[int, int]]) -> Iterator[tuple[float, float, float, float]]:
-    """Left, top, width and height of each sheet. Narrow ones pair up, at one scale."""
+def _boxes(
+    shapes: Sequence[tuple[int, int]], tallest: int
+) -> Iterator[tuple[float, float, float, float]]:
+    """Left, top, width and height of each sheet. Up to three narrow ones share a shelf."""
     shelves: list[list[tuple[int, int]]] = []
     for shape in shapes:
-        if shelves and len(shelves[-1]) == 1 and _narrow(shelves[-1][0]) and _narrow(shape):
+        if shelves and len(shelves[-1]) < 3 and _narrow(shelves[-1][0]) and _narrow(shape):
             shelves[-1].append(shape)
         else:
             shelves.append([shape])
-    top: float = ABOVE
+    top: float = ABOVE - 8
     for shelf in shelves:
-        room = (WIDTH - GUTTER * (len(shelf) - 1)) / len(shelf)
-        rows, columns = np.max(shelf, axis=0).tolist()
-        cell = min(LARGEST_CELL, room / columns)
-        cell_height = min(max(cell, LARGEST_CELL / rows, 4), TALLEST / rows)
-        cell_width = min(cell, max(2 * cell_height, 120 / columns))
-        for place, (down, across) in enumerate(shelf):
-            yield place * (room + GUTTER), top, across * cell_width, down * cell_height
-        top += rows * cell_height + BELOW + ABOVE
+        rows, columns = np.transpose(shelf)
+        heights = np.minimum(LARGEST_CELL, tallest / rows)  # of a cell
+        widths = np.minimum(LARGEST_CELL, np.maximum(1.5 * heights, NARROWEST / columns)) * columns
+        slots = np.maximum(widths, NARROWEST)
+        spare = WIDTH - GUTTER * (len(shelf) - 1) - NARROWEST * len(shelf)
+        slots = NARROWEST + (slots - NARROWEST) * min(1, spare / max((slots - NARROWEST).sum(), 1))
+        widths = np.minimum(widths, slots)
+        heights = (
+            np.minimum(heights, np.maximum(1.2 * widths / columns, LARGEST_CELL / rows)) * rows
+        )
+        lefts = np.cumsum(slots + GUTTER) - slots - GUTTER
+        for left, width, height in records(lefts, widths, heights):
+            yield left, top, width, height
+        top += heights.max() + BELOW + ABOVE
 
 
 def _narrow(shape: tuple[int, int]) -> bool:
@@ -79,7 +100,7 @@ def _narrow(shape: tuple[int, int]) -> bool:
     return columns <= max(3 * rows, 32)
 
 
-def _traces(sheet: Sheet, cell: float) -> Iterator[theme.Figure]:
+def _traces(sheet: Sheet, cell: tuple[float, float]) -> Iterator[theme.Figure]:
     window = sheet.window
     values = np.where(np.isnan(sheet.values), None, np.nan_to_num(sheet.values).astype(int))
     labels, width = _labels(sheet), len(window.columns)
@@ -88,23 +109,23 @@ def _traces(sheet: Sheet, cell: float) -> Iterator[theme.Figure]:
         "z": values.reshape(window.shape).tolist(),
         "x0": window.columns.start,
         "y0": window.rows.start,
-        "xgap": int(cell >= 5),
-        "ygap": int(cell >= 5),
+        "xgap": int(min(cell) >= 5.5),
+        "ygap": int(min(cell) >= 5.5),
         "text": [labels[start : start + width] for start in range(0, len(labels), width)],
         "hovertemplate": f"{theme.escape(window.plane.tensor.name)} %{{text}}<extra></extra>",
         "hoverongaps": False,
         **sheet.style,
     }
     if sheet.crosses is not None:
-        line = {"color": "#2b0a05", "width": 1.2}
+        line = {"color": "#2b0a05", "width": 1}
         yield {
             "type": "scatter",
             "mode": "markers",
             "y": sheet.crosses[0],
             "x": sheet.crosses[1],
             "marker": {
-                "symbol": "x",
-                "size": min(max(cell, 7), 12),
+                "symbol": "square-x",
+                "size": min(max(min(cell) - 1, 5), 14),
                 "color": theme.FAULT,
                 "line": line,
             },
@@ -118,7 +139,8 @@ def _labels(sheet: Sheet) -> list[str]:
     indices, tensor = sheet.window.indices(), sheet.window.plane.tensor
     if len(tensor.shape) > 1 and tensor.size:
         axes = np.unravel_index(np.maximum(indices, 0), tensor.shape)
-        labels = [str(index) for index in np.transpose(axes).tolist()]
+        pattern = f"[{', '.join(['{}'] * len(axes))}]"
+        labels = [pattern.format(*index) for index in records(*axes)]
     else:
         labels = [f"[{index}]" for index in indices.tolist()]
     for cell in np.flatnonzero(indices < 0).tolist():
@@ -137,7 +159,7 @@ def _across(sheet: Sheet, pixels: float) -> dict[str, Any]:
     return _axis(title, _ticks(columns, pixels / 48), 1) | {"range": ends}
 
 
-def _down(sheet: Sheet, pixels: float) -> dict[str, Any]:
+def _down(sheet: Sheet, pixels: float, first: bool) -> dict[str, Any]:
     plane, rows = sheet.window.plane, sheet.window.rows
     ends = {"range": [rows.stop - 0.5, rows.start - 0.5]}
     ticks = _ticks(rows, pixels / 22)
@@ -145,7 +167,8 @@ def _down(sheet: Sheet, pixels: float) -> dict[str, Any]:
         return _axis(sheet.unit, ticks, plane.width) | ends
     if len(plane.shape) == 1:
         return _axis("", [], 1) | ends
-    return _axis("row" if len(plane.shape) == 2 else "rows, stacked", ticks, 1) | ends
+    title = "row" if len(plane.shape) == 2 else "rows, stacked"
+    return _axis(title if first else "", ticks, 1) | ends
 
 
 def _axis(title: str, ticks: Sequence[int], scale: int) -> dict[str, Any]:
@@ -176,6 +199,7 @@ def _name(sheet: Sheet) -> dict[str, Any]:
     about = f"{'×'.join(map(str, tensor.shape)) or 'one'} {tensor.dtype}"
     return {
         "text": f"<b>{theme.escape(tensor.name)}</b> {about}",
+        "name": f"<b>{theme.escape(tensor.name)}</b>",  # figure.js shows this where room is short
         "xref": "paper",
         "yref": "paper",
         "xanchor": "left",

@@ -6,7 +6,10 @@ from functools import lru_cache
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-from lab.views.theme import escape
+from lab.tracing.records import Launch
+from lab.views.theme import Part, counted, escape, heading, note
+
+MOST_PRINTED = 200
 
 _STYLES = (
     (Keyword, "keyword"),
@@ -16,6 +19,26 @@ _STYLES = (
     (Comment, "comment"),
     (Number, "literal"),
 )
+
+
+def source_view(launch: Launch) -> list[Part]:
+    """The kernel with the lines that touch memory marked, its helpers, and what it printed."""
+    given = ", ".join(f"{name}={value!r}" for name, value in launch.scalars.items())
+    opening = f"Launched on a grid of {launch.grid}{f', with {given}' * bool(given)}."
+    parts: list[Part] = [note(f"{opening} The marked lines touch memory.")]
+    sites = {access.site for access in launch.accesses}
+    for source in launch.sources:
+        lines = {site.line for site in sites if source.holds(site.file, site.line)}
+        code = listing("\n".join(source.lines), source.first_line, lines)
+        if source is not launch.sources[0]:
+            summary = f"<summary>the helper <b>{escape(source.name)}</b></summary>"
+            code = f'<details class="kl-helper"{" open" * bool(lines)}>{summary}{code}</details>'
+        parts.append(code)
+    if printed := launch.printed:
+        title = f"tl.device_print: {counted(len(printed), 'line')}"
+        title += f", of which the first {MOST_PRINTED}" * (len(printed) > MOST_PRINTED)
+        parts += [heading(title), listing("\n".join(printed[:MOST_PRINTED]), short=True)]
+    return parts
 
 
 def listing(

@@ -28,10 +28,10 @@ PREVIEW = 8
 def step_view(launch: Launch, program: int, walk: Walk, index: int) -> list[theme.Part]:
     step = walk.steps[index]
     turn = f", turn {'.'.join(map(str, step.turn))}" if step.turn else ""
+    ending = " (the last step)" if walk.complete else " (later steps are not kept)"
     heading = (
-        f"{program_name(launch, program).capitalize()}, step {index + 1} of {len(walk.steps)}"
-        f"{'' if walk.complete else ' (the rest are not kept)'}: "
-        f"after line {step.site.line} of {step.function}{turn}"
+        f"{program_name(launch, program).capitalize()}, step {index}: after line {step.site.line} "
+        f"of {step.function}{turn}{ending * (index == len(walk.steps) - 1)}"
     )
     earlier = [access for each in walk.steps[:index] for access in each.accesses]
     parts = [theme.heading(heading), _line(launch, step), _variables(step)]
@@ -130,4 +130,5 @@ def _memory(launch: Launch, program: int, step: Step, earlier: Sequence[Access])
         [sheet(tensor) for tensor in tensors],
         f"Line {step.site.line}: {', '.join(touched) or 'no memory is touched'}",
         legend=[*access_legend(step.accesses, "this line"), before],
+        tallest=120,
     )

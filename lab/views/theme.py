@@ -6,6 +6,7 @@ supplies the text's colour, so one figure serves the light theme and the dark on
 """
 
 import html
+import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -30,8 +31,9 @@ SERIES = ("#6fb7a8", "#a595d1", "#b5b86a", "#7d8fa3", "#c9a48f", "#5f9160", "#8a
 # For counts and times: brighter is more.
 AMOUNT = ((0.0, "#46508f"), (0.35, "#2a8a9d"), (0.7, "#7cc662"), (1.0, "#f5dc3c"))
 
+_WIDTH = 780  # pixels, in a notebook 1280 wide
 _TITLE_COLUMNS = 84
-_SUBTITLE_COLUMNS = 104
+_SUBTITLE_COLUMNS = 118
 
 
 def escape(text: object) -> str:
@@ -45,7 +47,7 @@ def escape(text: object) -> str:
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
     """An axis whose plain-text `title` is escaped here."""
     return {
-        "title": {"text": escape(title), "standoff": 6},
+        "title": {"text": escape(title), "standoff": 6, "font": {"size": 12}},
         "gridcolor": GRID,
         "linecolor": GRID,
         "zeroline": False,
@@ -68,10 +70,11 @@ def figure(
         for paragraph in subtitle.splitlines()
         for line in textwrap.wrap(paragraph, _SUBTITLE_COLUMNS)
     ]
-    top, bottom = 24 + 18 * len(lines), 76
+    data = list(data)
+    top, bottom = 24 + 18 * len(lines), 48 + _legend_height(data) * layout.get("showlegend", True)
     corner = {"x": 0, "xref": "container", "xanchor": "left", "yref": "container"}
     return {
-        "data": list(data),
+        "data": data,
         "layout": {
             "title": {
                 **corner,
@@ -103,15 +106,26 @@ def figure(
     }
 
 
+def _legend_height(data: Sequence[dict[str, Any]]) -> int:
+    """About what plotly will take: entries that overflow one row go into equal columns."""
+    named = [trace for trace in data if "name" in trace and trace.get("showlegend", True)]
+    widths = [45 + 6.5 * len(html.unescape(trace["name"])) for trace in named]
+    if not widths:
+        return 0
+    per_row = len(widths) if sum(widths) < _WIDTH else max(_WIDTH // max(widths), 1)
+    return 9 + 19 * math.ceil(len(widths) / per_row)
+
+
 def swatch(name: str, colour: str, symbol: str = "square") -> dict[str, Any]:
     """A legend entry for a colour of a heat map, which has none of its own."""
+    outline = {"color": "#2b0a05", "width": int(symbol != "square")}
     return {
         "type": "scatter",
         "x": [None],
         "y": [None],
         "mode": "markers",
         "name": escape(name),
-        "marker": {"color": colour, "size": 12, "symbol": symbol},
+        "marker": {"color": colour, "size": 12, "symbol": symbol, "line": outline},
         "hoverinfo": "skip",
     }
 

@@ -1,5 +1,6 @@
 """Which program touches which element."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -8,21 +9,24 @@ from lab.costs import accesses_to
 from lab.tracing.records import ACCESS_KINDS, Access, Launch, Tensor
 from lab.views import theme
 from lab.views.planes import Plane, Window
-from lab.views.sheets import Sheet, blank, sheets_figure, translucent
+from lab.views.sheets import Sheet, blank, records, sheets_figure, translucent
 
 MOST_TENSORS = 8
-VERBS = {"load": "loads", "store": "stores", "atomic": "updates atomically"}
+DEFAULT_WARPS = 4
+VERBS = {"load": "loads", "store": "stores", "atomic": "updates (atomic)"}
 
-# What a cell's value means: 0 is untouched, then come the kinds of access, then these.
-FAULTY, SEVERAL, FIRST_SHADE = 4, 5, 6
-_SHADES = [translucent(colour, 0.5) for colour in theme.SERIES]
+# What a cell's value means. 0 is untouched, and 1 to 3 are the kinds of access. So are the three
+# after FIRST_PALE, in the odd turns of a loop, which shows a program's tiles one by one.
+FAULTY, SEVERAL, FIRST_PALE, FIRST_SHADE = 4, 5, 6, 9
 OTHERS_COLOUR = "rgba(128,128,128,0.42)"
+_PALE = ("#7fc0f2", "#f7cf6e", "#ebb3d2")
+_SHADES = [translucent(colour, 0.5) for colour in theme.SERIES]
 COLOURS = theme.categories(
-    [theme.EMPTY, *theme.ACCESS.values(), theme.FAULT, OTHERS_COLOUR, *_SHADES]
+    [theme.EMPTY, *theme.ACCESS.values(), theme.FAULT, OTHERS_COLOUR, *_PALE, *_SHADES]
 )
 
 
-def tiling_view(launch: Launch, program: int = 0) -> list[theme.Part]:
+def tiling_view(launch: Launch, program: int = 0, clickable: bool = False) -> list[theme.Part]:
     """Every tensor coloured by program, with the reads and writes of one program lit up."""
     own = launch.accesses_of(program)
     tensors = touched_tensors(launch)
@@ -31,21 +35,28 @@ def tiling_view(launch: Launch, program: int = 0) -> list[theme.Part]:
     sheets = [_sheet(launch, tensor, own, program) for tensor in tensors[:MOST_TENSORS]]
     legend = access_legend(own, f"program {program}")
     if any((sheet.values >= FIRST_SHADE).any() for sheet in sheets):
-        legend.append(theme.swatch("another program (a shade each)", _SHADES[0]))
+        legend.append(theme.swatch("other programs", _SHADES[0]))
     if any((sheet.values == SEVERAL).any() for sheet in sheets):
-        legend.append(theme.swatch("several others", OTHERS_COLOUR))
+        legend.append(theme.swatch("shared by others", OTHERS_COLOUR))
     if any((sheet.values == 0).any() for sheet in sheets):
         legend.append(theme.swatch("untouched", theme.EMPTY))
-    grid = "×".join(str(size) for size in launch.grid if size != 1)
-    subtitle = (
-        f"The grid has {theme.counted(launch.programs, 'program')}"
-        f"{f', as {grid}' * ('×' in grid)}. Hover for a cell's index, program and lane; "
-        "click to pick its program."
-    )
+    subtitle = f"{_grid(launch)} Hover for index, program and lane."
+    subtitle += " Click to pick a program." * clickable
+    if any(((each.values >= FIRST_PALE) & (each.values < FIRST_SHADE)).any() for each in sheets):
+        subtitle += " Every other turn of its loop is paler."
     if len(tensors) > MOST_TENSORS:
         subtitle += f" Showing the first {MOST_TENSORS} of {len(tensors)} tensors."
     title = f"{launch.name}: what {program_name(launch, program)} reads and writes"
     return [sheets_figure(sheets, title, subtitle, legend)]
+
+
+def _grid(launch: Launch) -> str:
+    sizes = [str(size) for size in launch.grid if size != 1]
+    shape = f" ({'×'.join(sizes)})" * (len(sizes) > 1)
+    warps = theme.counted(launch.kwargs.get("num_warps") or DEFAULT_WARPS, "warp")
+    block = max((access.block for access in launch.accesses), key=math.prod)
+    blocks = f", with blocks of {'×'.join(map(str, block))}" * bool(block)
+    return f"{theme.counted(launch.programs, 'program')}{shape} of {warps}{blocks}."
 
 
 def touched_tensors(launch: Launch) -> list[Tensor]:
@@ -79,18 +90,21 @@ def window_on(tensor: Tensor, accesses: Iterable[Access]) -> Window:
 
 
 def light_up(
-    window: Window, accesses: Sequence[Access], values: np.ndarray, details: dict[int, str]
+    window: Window,
+    accesses: Sequence[Access],
+    values: np.ndarray,
+    details: dict[int, str],
+    by_turn: bool = False,
 ) -> None:
     """Colour and describe the cells that one program's accesses touch. Writes cover reads."""
-    said: dict[int, str] = {}
+    name, said = window.plane.tensor.name, dict[int, str]()
     for value, kind in enumerate(ACCESS_KINDS, 1):
-        name = window.plane.tensor.name
-        hits = window.hits(each for each in accesses if (each.tensor, each.kind) == (name, kind))
-        values[hits.cells] = value
+        chosen = [each for each in accesses if (each.tensor, each.kind) == (name, kind)]
+        hits = window.hits(chosen)
+        odd = np.array([sum(each.turn) % 2 for each in chosen], bool)[hits.accesses]
+        values[hits.cells] = np.where(odd & by_turn, FIRST_PALE + value - 1, value)
         cells, first = np.unique(hits.cells, return_index=True)
-        for cell, program, lane in np.transpose(
-            [cells, hits.programs[first], hits.lanes[first]]
-        ).tolist():
+        for cell, program, lane in records(cells, hits.programs[first], hits.lanes[first]):
             before = f"{said[cell]}<br>" if cell in said else ""
             said[cell] = f"{before}{kind} by program {program}, lane {lane}"
     details.update(said)
@@ -112,11 +126,12 @@ def _sheet(launch: Launch, tensor: Tensor, own: Sequence[Access], program: int) 
     first, last = lowest[cells], highest[cells]
     width, height, _ = launch.grid
     # Steps that keep neighbours along every axis of the grid in different shades.
-    shade = first % width + 3 * (first // width % height) + 2 * (first // (width * height))
+    x, y, z = first % width, first // width % height, first // (width * height)
+    shade = x + x // len(_SHADES) + 3 * y + 2 * z
     values[cells] = np.where(first == last, FIRST_SHADE + shade % len(_SHADES), SEVERAL)
-    for cell, low, high, lane in np.transpose([cells, first, last, lanes[cells]]).tolist():
-        others = f"<br>and others, up to {high}" if high != low else ""
+    for cell, low, high, lane in records(cells, first, last, lanes[cells]):
+        others = f" … program {high}" if high != low else ""
         details[cell] = f"program {low}, lane {lane}{others}"
-    light_up(window, own, values, details)
+    light_up(window, own, values, details, by_turn=True)
     owners = np.where(highest >= 0, lowest, program).reshape(window.shape)
     return Sheet(window, values, details, COLOURS | {"customdata": owners.tolist()})

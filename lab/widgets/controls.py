@@ -18,23 +18,25 @@ def selector(label: str, values: Sequence[Any], value: Any) -> ipywidgets.ValueW
     """A slider for a run of numbers, and a list for anything else."""
     options = [(label_of(each), each) for each in values]
     if len(values) > 2 and all(type(each) in (int, float) for each in values):
-        return slider(label, values, value)
+        return slider(label, values, value, track=80)
     return dropdown(label, options=options, value=value)
 
 
-def slider(label: str, values: Sequence[Any], value: Any) -> ipywidgets.SelectionSlider:
+def slider(
+    label: str, values: Sequence[Any], value: Any, track: int = 110
+) -> ipywidgets.SelectionSlider:
     return ipywidgets.SelectionSlider(
         description=label,
         options=[(label_of(each), each) for each in values],
         value=value,
         disabled=len(values) == 1,
         style=_STYLE,
-        layout={"width": "262px"},
+        layout={"width": f"{track + 8 * len(label) + 64}px"},
     )
 
 
 def counter(label: str) -> ipywidgets.IntSlider:
-    return ipywidgets.IntSlider(description=label, style=_STYLE, layout={"width": "300px"})
+    return ipywidgets.IntSlider(description=label, style=_STYLE, layout={"width": "280px"})
 
 
 def dropdown(label: str, **state: Any) -> ipywidgets.Dropdown:

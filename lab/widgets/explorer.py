@@ -135,7 +135,7 @@ class Explorer(Panel):
     def _rows(self) -> list[ipywidgets.Widget]:
         self._idea.layout.flex = "1"
         ladder = [controls.row([self._rung, self._idea])] if self._target.op else []
-        label = ipywidgets.Label("drawn on a small input:")
+        label = ipywidgets.Label("small input:")
         inputs = [controls.row([label, *self._inputs.values()])] if self._inputs else []
         self._timing.headline.children += (self._pin,)
         self._viewer.add_class("kl-rule")
@@ -204,21 +204,22 @@ class Explorer(Panel):
 
     def _scene_of(self, variant: str, config: dict[str, Any], inputs: dict[str, Any]) -> Scene:
         named = [f"{name}={controls.label_of(value)}" for name, value in (config | inputs).items()]
-        caption = ", ".join([variant, *named])
+        setting = (variant, *named)
 
         def make() -> Scene:
             call = self._target.call(variant, config, inputs)
             traced = trace(call.run)
             wrong = call.checker()(traced.result) if call.checker and not traced.findings else None
-            return Scene(traced, caption, f"The result is wrong. {wrong}" if wrong else "")
+            problem = f"The result is wrong. {wrong}" if wrong else ""
+            return Scene(traced, setting, problem, self._target.rungs[variant].main_kernel)
 
         try:
             if (code := self._target.code()) != self._code:
                 self._code = code
                 self._timing.forget()
-            return _SCENES.get((self.model_id, code, caption), make)
+            return _SCENES.get((self.model_id, code, setting), make)
         except Exception as error:  # raised in a callback, it would reach nobody
-            return Scene(None, caption, explain(error))
+            return Scene(None, setting, explain(error))
 
 
 def _values(widgets: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 const shared = (globalThis.kernelLab ??= Promise.withResolvers());
 
 const FULL_WIDTH = 760;
-const LEGEND_ROWS = 40; // pixels for a legend that wraps
+const LEGEND_ROWS = 22; // pixels for a legend that wraps
 const CONFIG = {
   displaylogo: false,
   typesetMath: false,
@@ -34,6 +34,7 @@ function fitTitle(layout, width) {
   const extra = 18 * (fitted.length - lines.length);
   return {
     ...layout,
+    annotations: layout.annotations?.map((each) => ({ ...each, text: each.name ?? each.text })),
     title: { ...layout.title, text: fitted.join("<br>"), pad: { t: 20, l: 8 } },
     margin: { ...layout.margin, t: layout.margin.t + extra, b: layout.margin.b + LEGEND_ROWS },
     height: layout.height + extra + LEGEND_ROWS,
@@ -97,6 +98,8 @@ function render({ model, el }) {
     const isNew = !slot.data;
     const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#888", activecolor: color };
     const themed = { ...fitTitle(layout, width), width, modebar, font: { ...layout.font, color } };
+    // Squeezed, narrow cells would be mostly gap.
+    for (const trace of data) if (width < FULL_WIDTH && trace.z?.[0]?.length > 32) trace.xgap = 0;
     await Plotly.react(slot, data, themed, CONFIG);
     slot.drawn = key;
     slot.setAttribute("role", "figure");

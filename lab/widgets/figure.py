@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import anywidget
 import ipywidgets
 import traitlets
-from plotly.io.json import to_json_plotly
+from plotly.utils import PlotlyJSONEncoder
 
 from lab.views.theme import Part
 
@@ -105,7 +105,7 @@ class Panel(ipywidgets.VBox):
 
 def encode(parts: Iterable[Part]) -> str:
     """Parts in the form of `FigureView.content`."""
-    return to_json_plotly(list(parts))
+    return json.dumps(list(parts), cls=PlotlyJSONEncoder, separators=(",", ":"), ensure_ascii=False)
 
 
 def _title(figure: dict[str, Any]) -> str:

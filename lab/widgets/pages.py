@@ -1,6 +1,7 @@
 """The views of a trace by name, and what a reader can pick in each: a launch, a program, a step."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,12 +19,11 @@ from lab.views.contention import contention_view
 from lab.views.divergence import divergence_view
 from lab.views.histogram import histogram_view
 from lab.views.reuse import reuse_view
-from lab.views.source import listing
+from lab.views.source import source_view
 from lab.views.stepping import step_view
 from lab.views.tiling import tiling_view
 
 PICKS = ("launch", "program", "access", "turn", "step", "loop", "finding", "card")
-MOST_PRINTED = 200
 
 _walk = functools.lru_cache(maxsize=2)(steps)  # the current setting and the pinned one
 
@@ -53,9 +53,7 @@ class Picker:
 
     def option(self, name: str, labels: Sequence[str], default: int = 0) -> int:
         """The position of the label picked. A pick that is no longer offered is passed over."""
-        labels = [
-            _numbered(label, labels[:index].count(label)) for index, label in enumerate(labels)
-        ]
+        labels = _distinct(labels)
         picked = self.picked.get(name)
         if isinstance(picked, int) and -len(labels) <= picked < len(labels):
             picked = labels[picked]
@@ -64,23 +62,38 @@ class Picker:
         return value
 
 
-def _numbered(label: str, earlier: int) -> str:
-    return f"{label} ({earlier + 1})" if earlier else label
+def _distinct(labels: Sequence[str]) -> list[str]:
+    seen = Counter[str]()
+    numbered = []
+    for label in labels:
+        seen[label] += 1
+        numbered.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
+    return numbered
 
 
-def draw(view: str, trace: Trace, pick: Picker) -> list[theme.Part]:
+def draw(view: str, trace: Trace, pick: Picker, main: str = "") -> list[theme.Part]:
+    """`main` names the kernel to show first, if the trace has several."""
     if view == "findings" or (trace.findings and not trace.launches):
         return _findings(trace, pick)
     if not trace.launches:
-        return [theme.note("No Triton kernel was launched on CPU tensors.", "warning")]
-    return _PAGES[view](_launch(trace, pick), pick)
+        advice = "A launcher should allocate on the device of its inputs, as torch.empty_like does."
+        return [theme.note(f"No Triton kernel was launched on CPU tensors. {advice}", "warning")]
+    launch = _launch(trace, pick, main)
+    if not launch.programs:
+        return [theme.note(f"{launch.name} has an empty grid, {launch.grid}: no program runs.")]
+    return _PAGES[view](launch, pick)
 
 
-def _launch(trace: Trace, pick: Picker) -> Launch:
-    """By default the one with the most lanes, which is seldom the one that only prepares."""
-    lanes = [sum(access.lanes.size for access in launch.accesses) for launch in trace.launches]
+def _launch(trace: Trace, pick: Picker, main: str) -> Launch:
+    faulty = {finding.launch for finding in trace.findings}
+
+    def interest(index: int) -> tuple[int, ...]:
+        launch = trace.launches[index]
+        lanes = sum(access.lanes.size for access in launch.accesses)
+        return index in faulty, launch.name == main, launch.arithmetic.dot, lanes
+
     names = [launch.name for launch in trace.launches]
-    return trace.launches[pick.option("launch", names, lanes.index(max(lanes)))]
+    return trace.launches[pick.option("launch", names, max(range(len(names)), key=interest))]
 
 
 def _findings(trace: Trace, pick: Picker) -> list[theme.Part]:
@@ -93,7 +106,8 @@ def _findings(trace: Trace, pick: Picker) -> list[theme.Part]:
 
 def _tiling(launch: Launch, pick: Picker) -> list[theme.Part]:
     # Program 1 shows that a block starts where the last one ended.
-    return tiling_view(launch, pick.number("program", launch.programs, int(launch.programs > 2)))
+    program = pick.number("program", launch.programs, int(launch.programs > 2))
+    return tiling_view(launch, program, clickable=True)
 
 
 def _masks(launch: Launch, pick: Picker) -> list[theme.Part]:
@@ -111,33 +125,14 @@ def _masks(launch: Launch, pick: Picker) -> list[theme.Part]:
 
 
 def _steps(launch: Launch, pick: Picker) -> list[theme.Part]:
+    if launch.replay is None:
+        advice = "Trace it on fewer than a million elements in all."
+        return [theme.note(f"This launch is too large to step through. {advice}", "warning")]
     program = pick.number("program", launch.programs)
     walk = _walk(launch, program)
     if not walk.steps:
         return [theme.note(f"Program {program} runs no line that has an effect.")]
     return step_view(launch, program, walk, pick.number("step", len(walk.steps)))
-
-
-def _source(launch: Launch, pick: Picker) -> list[theme.Part]:
-    arguments = ", ".join(f"{name}={value!r}" for name, value in launch.scalars.items())
-    parts: list[theme.Part] = [
-        theme.note(
-            f"Launched on a grid of {launch.grid}{f', with {arguments}' * bool(arguments)}."
-        ),
-        theme.note("The marked lines touch memory."),
-    ]
-    sites = {access.site for access in launch.accesses}
-    for source in launch.sources:
-        lines = {site.line for site in sites if source.holds(site.file, site.line)}
-        parts.append(listing("\n".join(source.lines), source.first_line, lines))
-    if launch.printed:
-        title = f"tl.device_print: {theme.counted(len(launch.printed), 'line')}"
-        title += f", of which the first {MOST_PRINTED}" * (len(launch.printed) > MOST_PRINTED)
-        parts += [
-            theme.heading(title),
-            listing("\n".join(launch.printed[:MOST_PRINTED]), short=True),
-        ]
-    return parts
 
 
 def _divergence(launch: Launch, pick: Picker) -> list[theme.Part]:
@@ -186,7 +181,7 @@ _PAGES: dict[str, Callable[[Launch, Picker], list[theme.Part]]] = {
     "tiling": _tiling,
     "masks": _masks,
     "steps": _steps,
-    "source": _source,
+    "source": lambda launch, pick: source_view(launch),
     "divergence": _divergence,
     "contention": _contention,
     "reuse": lambda launch, pick: reuse_view(launch),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from kernels.variants import Variant
 from lab.ops.checks import Check, close_to
 from lab.ops.op import Control, Op
 from lab.timing import subjects
@@ -27,6 +28,7 @@ USUAL_KNOBS = {
 class Rung:
     idea: str
     knobs: tuple[Control, ...]
+    main_kernel: str = ""
 
 
 @dataclass(frozen=True)
@@ -65,17 +67,16 @@ def of_op(op: Op, args: tuple[Any, ...], settings: Mapping[str, Any]) -> Target:
         run = functools.partial(op.function, *given, **named, variant=variant, config=config)
         return Call(run, None if args else functools.partial(op.checker, *given))
 
-    rungs = {
-        name: Rung(
-            rung.idea,
-            tuple(
-                Control(knob, knob, tuple(values), rung.defaults[knob])
-                for knob, values in rung.space.items()
-            ),
-        )
-        for name, rung in op.ladder.items()
-    }
+    rungs = {name: _rung(variant) for name, variant in op.ladder.items()}
     return Target(op.name, rungs, inputs, call, tuple, lambda: subjects.of_op(op), op)
+
+
+def _rung(variant: Variant) -> Rung:
+    knobs = (
+        Control(knob, knob, tuple(values), variant.defaults[knob])
+        for knob, values in variant.space.items()
+    )
+    return Rung(variant.idea, tuple(knobs), variant.kernels[0].__name__)
 
 
 def of_launcher(

@@ -25,8 +25,9 @@ class Scene:
     """A trace to look at, or else the error that took its place."""
 
     trace: Trace | None
-    caption: str = ""  # the setting, for telling two scenes apart
+    setting: tuple[str, ...] = ()  # the rung, then each knob and input as "name=value"
     problem: str = ""  # an error, or what is wrong with the result
+    main: str = ""  # the kernel to show first
     identity: object = field(default_factory=object)  # a cache key that keeps no trace alive
 
 
@@ -92,27 +93,29 @@ class Viewer(ipywidgets.VBox):
     def _draw(self) -> None:
         self.picture.busy = self.picture.busy or "Working…"
         try:
-            page = self._page(self._scene, "Now: " if self._pinned else "")
+            page = self._page(self._scene, _caption("Now", self._scene, self._pinned))
             with self.picture.hold_sync():
                 self.picture.content, self.picture.busy = page.content, ""
         finally:
             self.picture.busy = ""
         self._offer(page.choices)
-        pinned = self._page(self._pinned, "Pinned: ").content if self._pinned else "[]"
-        self.pinned_picture.content = pinned
+        pinned = self._pinned and self._page(
+            self._pinned, _caption("Pinned", self._pinned, self._scene)
+        )
+        self.pinned_picture.content = pinned.content if pinned else "[]"
 
-    def _page(self, scene: Scene, prefix: str) -> _Page:
+    def _page(self, scene: Scene, caption: str) -> _Page:
         view, picks = self.tabs.value, dict(self._picks)
         pick = pages.Picker(picks)
-        opening = [theme.heading(prefix + scene.caption)] if prefix else []
+        opening = [theme.heading(caption)] if caption else []
         opening += _alerts(scene, view)
 
         def make() -> _Page:
-            parts = [] if scene.trace is None else pages.draw(view, scene.trace, pick)
+            parts = [] if scene.trace is None else pages.draw(view, scene.trace, pick, scene.main)
             return _Page(encode([*opening, *parts]), tuple(pick.asked))
 
         try:
-            return _PAGES.get((scene.identity, prefix, view, *sorted(picks.items())), make)
+            return _PAGES.get((scene.identity, caption, view, *sorted(picks.items())), make)
         except Exception as error:  # raised in a callback, it would reach nobody
             return _Page(encode([*opening, theme.note(explain(error), "error")]), tuple(pick.asked))
 
@@ -164,6 +167,14 @@ def _checked(picks: Mapping[str, Any]) -> Mapping[str, Any]:
         if not named and not isinstance(value, Integral):
             raise TypeError(f"{name}={value!r} is not a whole number; try {name}=0")
     return picks
+
+
+def _caption(role: str, scene: Scene, other: Scene | None) -> str:
+    """What tells a scene from the one beside it, if there is one."""
+    if other is None:
+        return ""
+    differing = [each for each in scene.setting if each not in other.setting]
+    return f"{role}: {', '.join(differing or scene.setting[:1])}"
 
 
 def _alerts(scene: Scene, view: str) -> list[theme.Part]:

@@ -72,12 +72,12 @@ def test_a_learner_mends_a_kernel_drags_a_slider_saves_and_reloads(open_notebook
     page.mouse.down()
     page.mouse.move(box["x"] + 400, box["y"], steps=30)
     page.mouse.up()
-    page.wait_for_selector(".kl-figure:has-text('has 3 programs')")
+    page.wait_for_selector(".kl-figure:has-text('3 programs of')")
 
     notebook.command("docmanager:save")
     assert len(page.evaluate("jupyterapp.shell.currentWidget.model.toString()")) < 20_000
     page.reload()
-    page.wait_for_selector(".kl-figure:has-text('has 3 programs')")
+    page.wait_for_selector(".kl-figure:has-text('3 programs of')")
 
     notebook.wait_for_kernel()
     notebook.use_theme("JupyterLab Dark")

@@ -56,7 +56,7 @@ def test_sliders_change_the_picture_and_a_pin_keeps_the_old_one():
     explorer.controls["pin"].value = True
     explorer.controls["BLOCK"].value = 64
     assert (lit_cells(explorer, 0), lit_cells(explorer, 1)) == (64, 32)
-    assert "Pinned: double, BLOCK=32" in seen(explorer)
+    assert "Pinned: BLOCK=32" in seen(explorer)
     explorer.controls["program"].value = 2
     assert lit_cells(explorer) == 150 - 128
     explorer.controls["pin"].value = False
@@ -122,10 +122,10 @@ def test_an_edited_kernel_is_traced_again_even_for_a_setting_already_seen(monkey
 def test_stepping_goes_forwards_and_back():
     explorer = lab.explore(double, torch.ones(70), view="steps")
     explorer._viewer.forward.click()
-    assert "step 2 of" in seen(explorer)
+    assert "step 1:" in seen(explorer)
     explorer._viewer.back.click()
     explorer._viewer.back.click()
-    assert "step 1 of" in seen(explorer)
+    assert "step 0:" in seen(explorer)
 
 
 @pytest.mark.parametrize(
