@@ -1,24 +1,36 @@
 """Runs trials on this machine: compiling on every core, and timing one at a time on each GPU."""
 
+import math
 import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from queue import LifoQueue
 from typing import Generic, TypeVar
 
-from lab.compiler.reports import COMPILE_SECONDS
 from lab.sweeps.plan import Job
 from lab.timing.bench import CompileAhead, Outcome
 from lab.timing.records import Baseline, Machine, Point, SweepError, Trial
-from lab.timing.station import Station, find_gpus, machine_of
+from lab.timing.station import COMPILE_TIMEOUTS, SETUP_SECONDS, Station, find_gpus, machine_of
 from lab.timing.worker import Worker, WorkerDied, WorkerTimedOut
 
 _COMPILER_NICENESS = 10  # the worker that is timing must never wait for a core
+_CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 T = TypeVar("T", Station, Worker)
+
+
+def usable_cores() -> int:
+    """A container may see every core of its host, and be allowed the time of two."""
+    cores = len(os.sched_getaffinity(0))
+    try:
+        quota, period = map(int, _CPU_LIMIT.read_text().split())
+    except (OSError, ValueError):  # there is no such file, or it says "max"
+        return cores
+    return min(cores, math.ceil(quota / period))
 
 
 class _Pool(Generic[T]):
@@ -48,7 +60,7 @@ class _Pool(Generic[T]):
 class Crew:
     def __init__(self, job: Job) -> None:
         self._job, self._stop = job, threading.Event()
-        gpus, cores = find_gpus(), len(os.sched_getaffinity(0))
+        gpus, cores = find_gpus(), usable_cores()
         self._gpu = gpus[0] if gpus else None
         self.machine = machine_of(self._gpu)
         self._stations = _Pool([Station(gpu, self._stop) for gpu in gpus or [None] * cores])
@@ -88,15 +100,17 @@ class Crew:
 
     def _compile(self, trial: Trial, stand_ins: bytes) -> Outcome:
         assert self._gpu is not None
-        parcel, seconds = self._job.parcels[trial.workload], COMPILE_SECONDS + self._job.timeout
+        parcel, card = self._job.parcels[trial.workload], self._gpu.card
+        unknown = Outcome("ok")  # this is only a head start: the real launch compiles too
         with self._compilers.borrowed() as worker:
             try:
-                worker.load(
-                    parcel, CompileAhead, parcel, stand_ins, self._gpu.card, seconds=seconds
-                )
-                return worker.call("attempt", trial, seconds=seconds)
-            except (SweepError, WorkerDied, WorkerTimedOut):
-                return Outcome("ok")  # only a head start: the real launch compiles too
+                worker.load(parcel, CompileAhead, parcel, stand_ins, card, seconds=SETUP_SECONDS)
+            except (SweepError, WorkerDied, WorkerTimedOut):  # it may hold tensors on the GPU
+                return unknown
+            try:
+                return worker.call("compile", trial, seconds=COMPILE_TIMEOUTS * self._job.timeout)
+            except (WorkerDied, WorkerTimedOut):
+                return unknown
 
     def _point(self, trial: Trial, compiling: Future[Outcome] | None) -> Point:
         compiled = compiling.result() if compiling else None

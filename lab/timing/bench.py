@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -38,8 +39,9 @@ _ERRORS: tuple[tuple[Any, Status], ...] = (
     ((triton.CompilationError, PTXASError), "does-not-compile"),
 )
 _DISK_FULL = re.compile(
-    "No space left on device|Disk quota exceeded|File too large|File size limit"
+    "No space left on device|Disk quota exceeded|File too large|No usable temporary directory"
 )
+_PROBE_BYTES = 2**20
 _LONGEST_REASON = 1500
 
 
@@ -62,12 +64,22 @@ class _Failed(Exception):
         self.outcome = failure(status, reason)
 
 
-def failure(status: Status, reason: str) -> Outcome:
-    if full := _DISK_FULL.search(reason):  # no fault of the config, so it must not be recorded
+def _check_disk(reason: str) -> None:
+    """A full disk is no fault of the config, so it must never be recorded as its result."""
+    try:  # the compiler may have had no room even to say what was wrong
+        with tempfile.TemporaryFile() as probe:
+            probe.write(bytes(_PROBE_BYTES))
+    except OSError as error:
+        reason = str(error)
+    if full := _DISK_FULL.search(reason):
         raise SweepError(
             f"the compiler cannot write its files ({full[0]}); make room, or set TRITON_CACHE_DIR "
             "and TMPDIR to a disk that has some, and run the sweep again"
         )
+
+
+def failure(status: Status, reason: str) -> Outcome:
+    _check_disk(reason)
     if len(reason) > _LONGEST_REASON:
         reason = f"{reason[: _LONGEST_REASON // 2]} ... {reason[-_LONGEST_REASON // 2 :]}"
     return Outcome(status, reason)
@@ -114,10 +126,10 @@ class Bench:
         run = partial(_run, self._subject, trial)
         if self._device == "cuda":
             return _outcome(partial(self._on_gpu, run))
-        compiled = _compiled(run, self._fresh_args(), card=None)
-        if compiled.status != "ok":
-            return compiled
-        return _outcome(partial(self._verify, partial(_traced, run))).given(compiled)
+        return _outcome(partial(self._verify, partial(_traced, run)))
+
+    def compile(self, trial: Trial) -> Outcome:
+        return _compiled(partial(_run, self._subject, trial), self._fresh_args(), card=None)
 
     def _on_gpu(self, run: Callable[..., Any]) -> Timing:
         self._verify(run)
@@ -165,7 +177,7 @@ class CompileAhead:
     def __init__(self, parcel: Parcel, stand_ins: bytes, card: Card) -> None:
         self._subject, self._args, self._card = _unpacked(parcel), pickle.loads(stand_ins), card
 
-    def attempt(self, trial: Trial) -> Outcome:
+    def compile(self, trial: Trial) -> Outcome:
         return _compiled(partial(_run, self._subject, trial), self._args, self._card)
 
 
@@ -199,7 +211,8 @@ def _outcome(attempt: Callable[[], Timing | None]) -> Outcome:
 def _compiled(run: Callable[..., Any], args: Args, card: Card | None) -> Outcome:
     try:
         reports = compile_report(run, *args, card=card)
-    except Exception:
+    except Exception as error:
+        _check_disk(summary(error))
         return Outcome("ok")  # the launcher may need its kernels' results; the real run will tell
     launches = tuple(
         dict.fromkeys(

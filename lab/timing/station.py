@@ -20,6 +20,7 @@ from lab.timing.timer import measure_roofs
 from lab.timing.worker import Worker, WorkerDied, WorkerTimedOut
 
 SETUP_SECONDS = 300  # for building a workload and running its reference
+COMPILE_TIMEOUTS = 4  # compiling a point may take this many times its timeout
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Station:
     def _attempt(self, parcel: Parcel, trial: Trial, timeout: float, is_retry: bool) -> Outcome:
         try:
             self._load(parcel)
-            outcome = self._worker.call("attempt", trial, seconds=timeout)
+            outcome = self._run(trial, timeout)
         except WorkerTimedOut as late:
             return failure("timed-out", f"{late} If it is only slow, raise the timeout.")
         except WorkerDied as death:
@@ -114,6 +115,15 @@ class Station:
         elif outcome.status == "wrong":  # it may have written over the inputs or the answer
             self._worker.loaded = None
         return outcome
+
+    def _run(self, trial: Trial, timeout: float) -> Outcome:
+        if self.gpu:
+            return self._worker.call("attempt", trial, seconds=timeout)
+        # The executor stops at the compiler's front end, and would miss what its back end refuses.
+        compiled = self._worker.call("compile", trial, seconds=COMPILE_TIMEOUTS * timeout)
+        if compiled.status != "ok":
+            return compiled
+        return self._worker.call("attempt", trial, seconds=timeout).given(compiled)
 
     def _ask(self, parcel: Parcel, method: str) -> Any:
         with self._card():

@@ -121,7 +121,7 @@ def _json_rows(content: bytes, name: str) -> tuple[list[tuple[int, Json]], int]:
         if line.strip():
             if (row := _json_object(line)) is not None:
                 rows.append((number, row))
-            elif is_last and _is_torn(line.strip(_BLANK), is_header=not rows):
+            elif is_last and _is_torn(line, is_header=not rows):
                 return rows, position
             elif not rows:
                 raise not_a_sweep(name)
@@ -142,9 +142,13 @@ def _json_object(line: bytes) -> Json | None:
     return row if isinstance(row, dict) else None
 
 
-def _is_torn(text: bytes, is_header: bool) -> bool:
-    opening = _OPENING if is_header else b"{"
-    return text.startswith(opening) or (opening.startswith(text) and bool(text or not is_header))
+def _is_torn(line: bytes, is_header: bool) -> bool:
+    text, opening = line.strip(_BLANK), _OPENING if is_header else b"{"
+    if not text:
+        return not is_header
+    if line.endswith(b"\n") and text.count(b"}") >= text.count(b"{"):
+        return False  # it was finished, and has been edited since
+    return text.startswith(opening) or opening.startswith(text)
 
 
 class _Reader:
@@ -194,7 +198,7 @@ def _field(row: Json, key: str, kinds: Any) -> Any:
     is_number = isinstance(value, int | float)
     if not isinstance(value, kinds) or (is_number and not 0 <= value < math.inf):
         problem = f"cannot be {value!r}" if key in row else "is missing"
-        raise ValueError(f"{key!r} {problem}; mend or delete that line")
+        raise ValueError(f"{key!r} {problem}; mend that line")
     return value
 
 

@@ -116,6 +116,7 @@ def test_a_file_that_is_not_a_sweep_is_never_touched(out, content):
         (b'"median_us": 32', b'"median_us": "32"', "line 4: 'median_us' cannot be '32'"),
         (b'"median_us": 32', b'"median_us": NaN', "line 4: 'median_us' cannot be nan"),
         (b'{"kind": "baseline"', b'"kind": "baseline"', "line 2.*mend or delete"),
+        (b"}]}\n", b"}]},\n", "line 7.*mend or delete"),
         (b'{"kind": "final"', b'my own note {"', "line 7.*mend or delete"),
     ],
 )

@@ -47,9 +47,9 @@ def test_each_failure_is_a_result_and_the_sweep_goes_on():
 
 
 def test_a_launcher_that_hangs_is_timed_out():
-    (point,) = lab.sweep(double, space={"fault": "hangs"}, timeout=0.5, **DOUBLING).points
+    (point,) = lab.sweep(double, space={"fault": "hangs"}, timeout=0.2, **DOUBLING).points
     assert (point.status, point.timing) == ("timed-out", None)
-    assert "0.5 s" in point.reason
+    assert "still running" in point.reason
 
 
 def test_an_output_kept_between_calls_cannot_pass_on_the_last_answer():
