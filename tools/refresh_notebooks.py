@@ -18,6 +18,7 @@ import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
+from traitlets.config import Config
 
 from lab.views.theme import Part
 from lab.widgets.figure import STILLS_TYPE, STILLS_VARIABLE
@@ -41,10 +42,15 @@ def run(path: Path) -> NotebookNode:
         "CUDA_VISIBLE_DEVICES": "",
         "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
     }
-    client = NotebookClient(
-        notebook, timeout=600, store_widget_state=False, record_timing=False, coalesce_streams=True
-    )
     with tempfile.TemporaryDirectory() as folder:
+        client = NotebookClient(
+            notebook,
+            timeout=600,
+            store_widget_state=False,
+            record_timing=False,
+            coalesce_streams=True,
+            config=Config(KernelManager={"transport": "ipc", "ip": f"{folder}/kernel"}),
+        )
         return client.execute(cwd=folder, env=environment)
 
 

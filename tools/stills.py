@@ -2,21 +2,19 @@
 
 import io
 import json
-import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from lab.views.theme import Part
+from tools.jupyterlab import chromium
 
 WIDTH = 860
 
 # A still cannot scroll, so listings are shown whole.
-_PAGE = f"""
+_PAGE = f"""<!doctype html>
 <body style="margin: 0; background: white; color: #212121; font-family: system-ui, sans-serif">
 <style>body .kl-source {{ max-height: none; }}</style>
 <div id="still" style="width: {WIDTH}px"></div>
@@ -40,8 +38,8 @@ async ([script, content]) => {
 def camera() -> Iterator[Callable[[list[Part]], bytes]]:
     """Yields a function from a view's parts to a PNG."""
     widgets = files("lab.widgets")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=_chromium()).new_page()
+    with chromium() as browser:
+        page = browser.new_page()
         page.set_content(_PAGE)
         page.add_style_tag(content=(widgets / "style.css").read_text())
         page.add_script_tag(path=str(files("plotly") / "package_data" / "plotly.min.js"))
@@ -54,13 +52,6 @@ def camera() -> Iterator[Callable[[list[Part]], bytes]]:
             return _with_palette(page.locator("#still").screenshot())
 
         yield photograph
-
-
-def _chromium() -> str:
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    if path := next(filter(None, map(shutil.which, names)), None):
-        return path
-    raise SystemExit("Chromium was not found. Install it, or set CHROMIUM to its path.")
 
 
 def _with_palette(png: bytes) -> bytes:

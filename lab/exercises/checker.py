@@ -92,7 +92,7 @@ def _judge(exercise: "Exercise", kernel: Any, names: Mapping[str, str]) -> Verdi
             continue
         if not attempt.findings and not _writes(attempt):
             # The smallest case has one element, which shows nothing of what is wanted.
-            example = run(*next(pair for pair in cases if _makes_a_good_example(pair[1])))
+            example = run(*max(cases, key=lambda pair: _makes_a_good_example(pair[1])))
             if not example.findings and not _writes(example):
                 return Verdict(exercise, False, "Your kernel writes nothing yet.", example)
         return Verdict(exercise, False, f"With {describe(sizes)}: {mistake}", attempt)
@@ -138,8 +138,8 @@ def _writes(attempt: Attempt) -> bool:
 
 
 def _makes_a_good_example(case: Case) -> bool:
-    sizes = [output.expected.numel() for output in case.outputs.values()]
-    return min(sizes) >= 3 and max(x.numel() for x in case.inputs.values()) >= 5
+    narrowest = min(min(output.expected.shape) for output in case.outputs.values())
+    return narrowest >= 2 and max(x.numel() for x in case.inputs.values()) >= 5
 
 
 def _number(value: float) -> str:

@@ -113,5 +113,5 @@ def _window(centre: int, length: int, most: int) -> range:
 def _text(value: float, kind: int) -> str:
     if kind == _UNWRITTEN:
         return "?"
-    digits = 5 if abs(value) >= 1000 else 3
+    digits = 6 if abs(value) >= 1000 else 3
     return ("✕ " if kind == _WRONG else "") + f"{value:.{digits}g}"

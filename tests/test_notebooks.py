@@ -1,0 +1,55 @@
+"""The notebooks as files. `pytest --nbval notebooks/` is what runs them."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import kernels
+import lab
+
+FOLDER = Path(__file__).parent.parent / "notebooks"
+PATHS = sorted(FOLDER.glob("*.ipynb"))
+each_notebook = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
+
+
+def cells(path, kind):
+    return [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == kind]
+
+
+def text(path, kind):
+    return "\n".join("".join(cell["source"]) for cell in cells(path, kind))
+
+
+@pytest.mark.parametrize("op", kernels.VARIANTS)
+def test_each_op_has_a_notebook_that_climbs_its_whole_ladder(op):
+    (path,) = FOLDER.glob(f"*_{op}.ipynb")
+    assert all(f'"{rung}"' in text(path, "code") for rung in kernels.VARIANTS[op])
+
+
+@each_notebook
+def test_it_states_its_goals_and_length_and_links_to_the_next(path):
+    opening = "".join(cells(path, "markdown")[0]["source"])
+    assert "**Goals:**" in opening
+    assert "**Length:**" in opening
+    links = re.findall(r"\]\((\S+\.ipynb)\)", text(path, "markdown"))
+    assert all((FOLDER / link).exists() for link in links)
+    assert path == PATHS[-1] or PATHS[PATHS.index(path) + 1].name in links
+
+
+@each_notebook
+def test_it_can_be_read_without_running_it(path):
+    outputs = [output for cell in cells(path, "code") for output in cell["outputs"]]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 3
+    assert not any(output["output_type"] == "error" for output in outputs)
+    assert "application/vnd.jupyter.widget" not in path.read_text()
+    assert path.stat().st_size < 1_000_000
+
+
+@pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
+def test_each_exercise_is_set_once_with_its_task_budgets_and_starter(exercise):
+    (path,) = [path for path in PATHS if f'["{exercise.name}"].check' in text(path, "code")]
+    prose = text(path, "markdown").replace("**", "").replace("\\", "")
+    assert all(str(wording) in prose for wording in (exercise.task, *exercise.budgets))
+    assert exercise.starter[exercise.starter.index("@triton.jit") :].strip() in text(path, "code")
