@@ -7,6 +7,7 @@ from lab.tracing.records import Launch, Tensor
 from lab.views import theme
 
 MOST_BARS = 512
+FEWEST_SLOTS = 10  # or a lone bar would fill the plot
 
 
 def contention_view(launch: Launch, program: int = 0) -> list[theme.Part]:
@@ -45,13 +46,15 @@ def _queue(launch: Launch, tensor: Tensor, program: int) -> theme.Part:
         "hovertemplate": "offset %{x}: %{y:,} atomics<br>programs: %{customdata:,}<extra></extra>",
     }
     addresses = f"{len(cost.offsets):,} address{'es' * (len(cost.offsets) > 1)}"
-    ends = [min(cost.offsets[0], 0) - 0.6, max(cost.offsets[-1], tensor.span - 1) + 0.6]
+    first, last = min(cost.offsets[0], 0), max(cost.offsets[-1], tensor.span - 1)
+    ends = [first - 0.6, max(last, first + FEWEST_SLOTS) + 0.6]
+    ticks = {"tickvals": list(range(first, last + 1))} if last - first < FEWEST_SLOTS else {}
     return theme.figure(
         [bars],
         f"{where}: {theme.counted(int(cost.atomics.sum()), 'atomic')} on {addresses}; "
         f"the busiest takes {cost.atomics.max():,}",
         subtitle,
         height=170,
-        xaxis=theme.axis(f"offset in {tensor.name} (elements)", range=ends, tickformat=",d"),
-        yaxis=theme.axis("atomics", tickformat=",d", dtick=1 if cost.atomics.max() < 6 else None),
+        xaxis=theme.count_axis(f"offset in {tensor.name}", ends[1] - ends[0], range=ends, **ticks),
+        yaxis=theme.count_axis("atomics", cost.atomics.max()),
     )

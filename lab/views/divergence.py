@@ -27,15 +27,17 @@ def _all_programs(launch: Launch, cost: costs.Divergence) -> theme.Figure:
     lanes = cost.needed.shape[1]
     needed = np.bincount(cost.needed[entered].ravel())
     ran = np.bincount(cost.ran[entered]) * lanes
-    turns = np.arange(1, len(cost.working) + 1)[:MOST_TURNS]
+    turns = np.arange(len(cost.working))[:MOST_TURNS]
     right = {"xaxis": "x2", "yaxis": "y2"}
     data = [
-        _bars("turns that the lane needed", needed, theme.USEFUL, "needed"),
-        _bars("turns that its block ran", ran, theme.WASTED, "ran"),
+        _bars("turns that the lane needed", needed, theme.USEFUL, "needed") | {"offset": -0.45},
+        _bars("turns that its block ran", ran, theme.WASTED, "ran") | {"offset": 0},
         _area("idle", turns, cost.running, theme.WASTED, "turn %{x}: %{y:,} lanes run") | right,
         _area("working", turns, cost.working, theme.USEFUL, "turn %{x}: %{y:,} lanes work") | right,
     ]
     caveat = f" Showing the first {MOST_TURNS:,} turns." * (len(cost.working) > MOST_TURNS)
+    if cost.site.text.startswith("for "):
+        caveat += " A for loop's turns are set beforehand, so its idle lanes are padding or add 0."
     return theme.figure(
         data,
         f"{launch.name}: {cost.useful:.0%} of the loop at line {cost.site.line} is useful work",
@@ -43,11 +45,15 @@ def _all_programs(launch: Launch, cost: costs.Divergence) -> theme.Figure:
         f"{lanes:,} runs {cost.ran[entered].mean():.1f}. "
         f"A lane works in a turn if its values change in it.{caveat}",
         height=170,
-        bargap=0.1,
-        xaxis=theme.axis("turns needed and run", domain=[0, 0.45], rangemode="tozero"),
-        yaxis=theme.axis("lanes"),
-        xaxis2=theme.axis("turn: lanes working and idle", domain=[0.56, 1], anchor="y2"),
-        yaxis2=theme.axis("", anchor="x2", rangemode="tozero"),
+        barmode="overlay",
+        xaxis=theme.count_axis(
+            "turns needed and run", len(ran), domain=[0, 0.45], range=[-0.6, len(ran)]
+        ),
+        yaxis=theme.count_axis("lanes", ran.max()),
+        xaxis2=theme.count_axis(
+            "turn: lanes working and idle", len(turns), domain=[0.56, 1], anchor="y2"
+        ),
+        yaxis2=theme.count_axis("", cost.running.max(), anchor="x2", rangemode="tozero"),
     )
 
 
@@ -68,8 +74,8 @@ def _one_program(cost: costs.Divergence, program: int) -> theme.Part:
         f"Its lanes need from {needed.min()} to {needed.max()}.{caveat}",
         height=120,
         hovermode="x",
-        xaxis=theme.axis("lane", range=[-0.5, len(lanes) - 0.5]),
-        yaxis=theme.axis("turns", rangemode="tozero"),
+        xaxis=theme.count_axis("lane", len(lanes), range=[-0.5, len(lanes) - 0.5]),
+        yaxis=theme.count_axis("turns", ran, rangemode="tozero"),
     )
 
 

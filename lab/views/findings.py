@@ -1,5 +1,6 @@
 """A mistake: what happened, its source line, the offending cells, and what to change."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,8 +35,8 @@ def finding_view(trace: Trace, finding: Finding) -> list[theme.Part]:
     place = f" at line {finding.line}" if finding.site else ""
     parts: list[theme.Part] = [
         f'<p class="kl-note kl-error"><b>{theme.escape(finding.kind)}{place}</b>\n'
-        f"{theme.escape(finding.problem)}\n"
-        f"<b>What to change:</b> {theme.escape(finding.remedy)}</p>",
+        f"{_prose(finding.problem)}\n"
+        f"<b>What to change:</b> {_prose(finding.remedy)}</p>",
         *_guilty_lines([site for site in (finding.site, finding.other_site) if site], launch),
     ]
     if finding.tensor is not None and len(finding.offsets):
@@ -47,6 +48,10 @@ def finding_view(trace: Trace, finding: Finding) -> list[theme.Part]:
 
 def headline(finding: Finding) -> str:
     return finding.kind + (f" at line {finding.line}" if finding.site else "")
+
+
+def _prose(text: str) -> str:
+    return re.sub("`([^`]+)`", r"<code>\1</code>", theme.escape(text))
 
 
 def _guilty_lines(sites: Sequence[Site], launch: Launch | None) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Plane:
     def place(self, offsets: np.ndarray) -> Places:
         """Also of offsets outside the tensor. Those between two elements come out fractional."""
         rest = np.asarray(offsets, np.int64)
-        index = [np.zeros_like(rest)] * len(self.shape)
+        index: list[np.ndarray] = [np.zeros_like(rest)] * len(self.shape)
         moving = sorted(np.flatnonzero(self.strides), key=lambda axis: -self.strides[axis])
         for axis in moving[:-1]:
             index[axis], rest = np.divmod(rest, self.strides[axis])
@@ -69,7 +70,7 @@ class Plane:
         true, strides = self.place(offsets), self.strides[-2:]
         moves = np.zeros((2, *mask.shape), np.int64)
         for axis in range(mask.ndim):
-            line = (*anchor[:axis], slice(None), *anchor[axis + 1 :])
+            line: tuple[Any, ...] = (*anchor[:axis], slice(None), *anchor[axis + 1 :])
             steps = offsets[line] - offsets[anchor]
             fitting = [way for way in (0, 1) if strides[way] and not (steps % strides[way]).any()]
             if not fitting:

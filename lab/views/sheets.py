@@ -12,6 +12,7 @@ from lab.views.planes import Places, Window
 # In pixels, for a figure as wide as a notebook at 1280. Narrower, the cells are squeezed.
 WIDTH, TALLEST, LARGEST_CELL, GUTTER = 770, 230, 24, 70
 NARROWEST = 130
+ALL_SHELVES = 340  # so that the sliders and the picture fit on one screen
 ABOVE, BELOW = 22, 46  # room for a sheet's name, and for its axis
 
 
@@ -77,6 +78,8 @@ def _boxes(
             shelves[-1].append(shape)
         else:
             shelves.append([shape])
+    tall_shelves = sum(max(rows for rows, _ in shelf) > 4 for shelf in shelves)
+    tallest = min(tallest, max(ALL_SHELVES // max(tall_shelves, 1), 110))
     top: float = ABOVE - 8
     for shelf in shelves:
         rows, columns = np.transpose(shelf)
@@ -102,7 +105,8 @@ def _narrow(shape: tuple[int, int]) -> bool:
 
 def _traces(sheet: Sheet, cell: tuple[float, float]) -> Iterator[theme.Figure]:
     window = sheet.window
-    values = np.where(np.isnan(sheet.values), None, np.nan_to_num(sheet.values).astype(int))
+    values = np.nan_to_num(sheet.values).astype(int).astype(object)
+    values[np.isnan(sheet.values)] = None
     labels, width = _labels(sheet), len(window.columns)
     yield {
         "type": "heatmap",

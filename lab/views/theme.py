@@ -56,6 +56,11 @@ def axis(title: str = "", **options: Any) -> dict[str, Any]:
     }
 
 
+def count_axis(title: str, most: float, **options: Any) -> dict[str, Any]:
+    """An axis for whole numbers up to `most`, which has no ticks between them."""
+    return axis(title, tickformat=",d", dtick=1 if most < 10 else None, **options)
+
+
 def figure(
     data: Iterable[dict[str, Any]],
     title: str,

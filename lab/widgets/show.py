@@ -11,6 +11,7 @@ from kernels.variants import Variant
 from lab.compiler.report import Report
 from lab.ops import OPS, find_op
 from lab.ops.op import Op
+from lab.timing.jit import is_jitted
 from lab.timing.replay import recorded
 from lab.tracing.records import Trace
 from lab.views import theme
@@ -40,7 +41,7 @@ def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget
     if isinstance(reports, list | tuple) and all(isinstance(each, Report) for each in reports):
         _refuse(view, picks.keys() - {"line"}, "a compile report")
         return _reports(reports, picks.get("line"))
-    if isinstance(thing, Variant) or callable(thing) or hasattr(thing, "fn"):
+    if isinstance(thing, Variant) or inspect.isfunction(_plain(thing)):
         _refuse(view, picks.keys(), "source code")
         return _source(thing)
     raise TypeError(
@@ -84,11 +85,24 @@ def _reports(reports: Sequence[Report], line: int | None) -> FigureView:
 
 
 def _source(thing: Any) -> FigureView:
-    parts, names = [], []
-    for function in thing.kernels if isinstance(thing, Variant) else [thing]:
-        while hasattr(function, "fn"):  # through autotune, heuristics and jit
-            function = function.fn
-        lines, first = inspect.getsourcelines(function)
-        parts.append(listing(textwrap.dedent("".join(lines)), first))
-        names.append(function.__name__)
-    return FigureView(*parts, text=f"<source of {', '.join(names)}>")
+    """Each function, then the jitted helpers that it calls from its own module."""
+    roots = list(map(_plain, thing.kernels if isinstance(thing, Variant) else [thing]))
+    functions = dict.fromkeys(each for root in roots for each in _with_helpers(root, []))
+    sources = map(inspect.getsourcelines, functions)
+    parts = [listing(textwrap.dedent("".join(lines)), first) for lines, first in sources]
+    return FigureView(*parts, text=f"<source of {', '.join(root.__name__ for root in roots)}>")
+
+
+def _plain(function: Any) -> Any:
+    """The Python function under autotune, heuristics and jit."""
+    return _plain(function.fn) if hasattr(function, "fn") else function
+
+
+def _with_helpers(function: Any, found: list[Any]) -> list[Any]:
+    found.append(function)
+    for name in function.__code__.co_names:
+        if is_jitted(called := function.__globals__.get(name)):
+            helper = _plain(called)
+            if helper.__module__ == function.__module__ and helper not in found:
+                _with_helpers(helper, found)
+    return found

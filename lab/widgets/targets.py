@@ -52,8 +52,9 @@ class Target:
 
 def of_op(op: Op, args: tuple[Any, ...], settings: Mapping[str, Any]) -> Target:
     """With `args`, the picture is of those, and `settings` are the op's other arguments."""
+    inputs: tuple[Control, ...] = ()
     if args:
-        own, inputs = subjects.moved((args, dict(settings)), "cpu"), ()
+        own = subjects.moved((args, dict(settings)), "cpu")
     else:
         known = [control.name for control in op.controls]
         for name in settings.keys() - known:

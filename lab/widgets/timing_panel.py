@@ -90,13 +90,15 @@ class TimingPanel:
 
     def _work(self) -> None:
         while trial := self._next():
+            readings = self.readings
             try:
                 timer = self._timer = self._timer or live.LiveTimer(self._target.subject())
                 reading = timer.measure(trial.workload, trial.variant, trial.config)
             except Exception as error:  # raised in this thread, it would reach nobody
                 reading = _without_timing(trial, "failed", explain(error))
             with self._lock:
-                self._arrived(reading)
+                if readings is self.readings or trial is self._pinned:  # else edited meanwhile
+                    self._arrived(reading)
 
     def _next(self) -> Trial | None:
         with self._lock:

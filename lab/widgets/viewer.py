@@ -107,7 +107,7 @@ class Viewer(ipywidgets.VBox):
     def _page(self, scene: Scene, caption: str) -> _Page:
         view, picks = self.tabs.value, dict(self._picks)
         pick = pages.Picker(picks)
-        opening = [theme.heading(caption)] if caption else []
+        opening: list[theme.Part] = [theme.heading(caption)] if caption else []
         opening += _alerts(scene, view)
 
         def make() -> _Page:

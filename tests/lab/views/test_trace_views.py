@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from lab.tracing.stepping import steps
 
 import kernels
 import lab
+from lab.tracing.stepping import steps
 from lab.views import masks, theme, tiling
 from lab.views.contention import contention_view
 from lab.views.findings import finding_view
@@ -56,7 +56,7 @@ def test_a_finding_marks_its_line_and_the_cells_past_the_end():
         72,
     ]
     assert f'kl-focus"><span class="kl-number">{trace.findings[0].line}<' in parts[1]
-    assert trace.findings[0].remedy in words(parts)
+    assert trace.findings[0].remedy.replace("`", "") in words(parts)
 
 
 def test_a_step_shows_its_values_and_lights_only_its_own_memory():
