@@ -12,6 +12,8 @@ def close_to(expected: Any, rtol: float | None = None, atol: float | None = None
     """Same shape, dtype and values. With no tolerances, those of `torch.testing` apply."""
 
     def check(result: Any) -> str | None:
+        if _plainly_close(result, expected, rtol or 0, atol or 0):
+            return None
         try:
             torch.testing.assert_close(result, expected, rtol=rtol, atol=atol, check_device=False)
         except (AssertionError, TypeError) as mismatch:
@@ -25,7 +27,18 @@ def equal_to(expected: torch.Tensor) -> Check:
     return close_to(expected, rtol=0, atol=0)
 
 
+def _plainly_close(result: Any, expected: Any, rtol: float, atol: float) -> bool:
+    """The usual case, without the half second of imports that `assert_close` starts with."""
+    if not (isinstance(result, torch.Tensor) and isinstance(expected, torch.Tensor)):
+        return False
+    if len({(each.shape, each.dtype, each.device) for each in (result, expected)}) > 1:
+        return False
+    if rtol == atol == 0:
+        return torch.equal(result, expected)
+    return expected.itemsize >= 4 and torch.allclose(result, expected, rtol, atol)
+
+
 def _nan_hint(result: Any) -> str:
     if isinstance(result, torch.Tensor) and (count := int(result.isnan().sum())):
-        return f". {count} of the results are NaN, which is how elements never written show up."
+        return f". It holds {count:,} NaN, which is how an element that was never written shows up."
     return ""

@@ -21,8 +21,8 @@ _SNIFFED_BYTES = 65_536
 
 
 def read_log(path: Path) -> tuple[Log | None, int]:
-    if path.exists() and not path.is_file():
-        raise SweepError(f"{path} is not an ordinary file; give a name such as sweep.jsonl")
+    """The file's log, if it has one yet, and its length less any torn last line."""
+    _check_kind(path)
     try:
         with path.open("rb") as file:
             start = file.read(_SNIFFED_BYTES)
@@ -36,8 +36,7 @@ def read_log(path: Path) -> tuple[Log | None, int]:
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
-        if path.exists() and not path.is_file():
-            raise SweepError(f"{path} is not an ordinary file; give a name such as sweep.jsonl")
+        _check_kind(path)
         try:
             self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         except OSError as error:
@@ -118,6 +117,11 @@ class Journal:
             f"{self._path} {what}. Old and new points cannot be mixed, so it was left as it is; "
             "choose another file, or delete this one to start again"
         )
+
+
+def _check_kind(path: Path) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 - Path's may raise
+        raise SweepError(f"{path} is not an ordinary file; give a name such as sweep.jsonl")
 
 
 def _in_full(machine: Machine) -> str:

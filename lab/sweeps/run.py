@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -80,58 +81,57 @@ def sweep(
             journal = stack.enter_context(closing(Journal(Path(out).expanduser())))
             hashes = {name: parcel.hash for name, parcel in job.parcels.items()}
             journal.check_code(subject.name, subject.variants, hashes)
-        run = _Run(subject.name, trials, journal)
+        report = _reporter(subject.name)
+        report(Progress(None, 0, len(trials), "starting"))
         crew = Crew(job) if executor is None else RemoteCrew(job, executor)
-        finished = run.with_crew(stack.enter_context(closing(crew)))
+        stack.callback(crew.close)
+        machine = crew.describe()
+        log = journal.begin(subject.name, machine) if journal else Log(subject.name, machine)
+        run = _Run(log, trials, journal, report)
+        finished = run.with_crew(crew)
     return Sweep(run.log, not finished, explore)
 
 
+@dataclass
 class _Run:
     log: Log
-
-    def __init__(self, subject: str, trials: list[Trial], journal: Journal | None) -> None:
-        self._subject, self._trials, self._journal = subject, trials, journal
-        self._done = 0
-        self._show = _reporter(subject)
-        self._show(Progress(None, 0, len(trials), "starting"))
+    trials: list[Trial]
+    journal: Journal | None
+    report: Callable[[Progress], None]
+    done: int = 0
 
     def with_crew(self, crew: Crew | RemoteCrew) -> bool:
-        """Run to the end, and say so, or to an interrupt."""
+        """Whether it ran to the end, and not to an interrupt."""
         ending = "stopped by an error"
         try:
-            machine, journal = crew.describe(), self._journal
-            self.log = (
-                journal.begin(self._subject, machine) if journal else Log(self._subject, machine)
-            )
             self._first_round(crew)
             self._finals(crew)
             ending = "finished"
+            return True
         except KeyboardInterrupt:
             ending = "interrupted; what was measured is kept"
-            if not hasattr(self, "log"):
-                raise
+            return False
         finally:
             self._report(stage=ending)
-        return ending == "finished"
 
     def _first_round(self, crew: Crew | RemoteCrew) -> None:
         known = {point.id for point in self.log.points}
-        remaining = [trial for trial in self._trials if trial.id not in known]
-        self._done, clock = len(self._trials) - len(remaining), Clock()
-        if self._done and remaining:
+        remaining = [trial for trial in self.trials if trial.id not in known]
+        self.done, clock = len(self.trials) - len(remaining), Clock()
+        if self.done and remaining:
             self._report(stage="resuming")
         for row in crew.run(remaining):
             if not isinstance(row, Baseline):
                 self._keep(row)
-                self._done += 1
-                self._report(seconds_left=clock.seconds_for(len(self._trials) - self._done))
+                self.done += 1
+                self._report(seconds_left=clock.seconds_for(len(self.trials) - self.done))
             elif self.log.baseline(row.name) is None:
                 self._keep(row)
 
     def _finals(self, crew: Crew | RemoteCrew) -> None:
         undecided = [
             workload
-            for workload in dict.fromkeys(trial.workload for trial in self._trials)
+            for workload in dict.fromkeys(trial.workload for trial in self.trials)
             if ranking.leaders(self.log, workload) and not ranking.current_final(self.log, workload)
         ]
         if undecided:
@@ -141,13 +141,12 @@ class _Run:
             self._keep(ranking.final_of(workload, rounds))
 
     def _keep(self, row: Row) -> None:
-        if self._journal:
-            self._journal.append(row)
+        if self.journal:
+            self.journal.append(row)
         self.log = self.log.plus(row)
 
     def _report(self, stage: str = "", seconds_left: float | None = None) -> None:
-        log = getattr(self, "log", None)
-        self._show(Progress(log, self._done, len(self._trials), stage, seconds_left))
+        self.report(Progress(self.log, self.done, len(self.trials), stage, seconds_left))
 
 
 def _reporter(subject: str) -> Callable[[Progress], None]:

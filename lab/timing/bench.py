@@ -133,6 +133,12 @@ class Bench:
 
     def _on_gpu(self, run: Callable[..., Any]) -> Timing:
         self._verify(run)
+        if not any(each.is_cuda for each in tensors_in(self._result) or tensors_in(self._args)):
+            raise _Failed(
+                "refused",
+                "The launcher's result is not on the GPU, and time on a CPU says nothing of a "
+                "kernel. Take its tensors as arguments, and return a tensor on their device.",
+            )
         return time_call(partial(run, *self._fresh_args()))
 
     def _verify(self, run: Callable[..., Any]) -> None:

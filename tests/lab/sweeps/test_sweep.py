@@ -139,7 +139,7 @@ def test_an_interrupt_keeps_what_was_measured_and_the_next_run_finishes(tmp_path
     assert sorted(row["config"]["BLOCK"] for row in rows if "config" in row) == space["BLOCK"]
 
 
-class LosesEveryOtherBatch(Executor):
+class LosesEveryThirdBatch(Executor):
     def __init__(self):
         self.submitted = 0
 
@@ -155,7 +155,7 @@ class LosesEveryOtherBatch(Executor):
 
 def test_an_executor_gets_batches_and_a_lost_one_is_sent_again(monkeypatch):
     monkeypatch.setattr(remote, "BATCH_POINTS", 2)
-    executor, space = LosesEveryOtherBatch(), {"fault": [None, "segfault", "triples"]}
+    executor, space = LosesEveryThirdBatch(), {"fault": [None, "segfault", "triples"]}
     results = lab.sweep(double, space=space, executor=executor, **DOUBLING)
     assert statuses(results, "fault") == {None: "ok", "segfault": "crashed", "triples": "wrong"}
     assert len(results.points) == 3
