@@ -118,7 +118,9 @@ PAIRS: dict[str, Callable[[str], Any]] = {
     "diag of a matrix": op(kernels.diag, (512, 512), variant="fill_then_scatter"),
     "diag of a vector": op(kernels.diag, (512,), variant="one_pass"),
     "gcd, int32": op(kernels.gcd, (2**14,), (2**14,), dtype=torch.int32, variant="float_quotients"),
-    "histc, global atomics": op(histc, (2**15,), variant="global_atomics"),
+    "histc, 100 bins": op(histc, (2**15,), variant="global_atomics"),
+    "histc, 4 bins": op(histc, (2**15,), bins=4, variant="global_atomics"),
+    "histc, 1,000 bins": op(histc, (2**15,), bins=1000, variant="global_atomics"),
     "histc, a table declared in PTX": op(histc, (2**16,), variant="shared_counters"),
     "distances, direct": op(kernels.euclidean_dist, (128, 32), (192, 32), variant="direct_tiles"),
 }

@@ -14,12 +14,14 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 import triton
 
 import lab
 from benchmarks.cost_pairs import PAIRS
+from kernels.cpu import intercepting
 from lab.compiler.cards import installed_card
 from lab.compiler.coalescing import SiteCost, coalescing
 from lab.compiler.report import Report
@@ -30,7 +32,6 @@ TOLERANCE = 0.10
 # An atomic whose result nobody reads is a "reduction" to the hardware.
 NCU_OPERATIONS = {"load": ("ld",), "store": ("st",), "atomic": ("atom", "red")}
 TRAFFIC = "l1tex__t_{}_pipe_lsu_mem_global_op_{}.sum"
-REGISTERS = "launch__registers_per_thread"
 SHARED = ("launch__shared_mem_per_block_static", "launch__shared_mem_per_block_dynamic")
 OCCUPANCY = "sm__maximum_warps_per_active_cycle_pct"
 HEADER = "kernel and config | registers | shared bytes | occupancy | loads | stores | atomics"
@@ -47,6 +48,15 @@ def predict() -> list[tuple[str, Report, tuple[SiteCost, ...]]]:
     return predictions
 
 
+def launched_registers() -> list[int]:
+    """What the driver says of each real launch. ncu would show 16 for any kernel with fewer."""
+    launches: list[Any] = []
+    with intercepting(lambda *launch: launches.append(launch)):
+        for run in PAIRS.values():
+            run("cuda")
+    return [kernel[grid](*args, **kwargs).n_regs for kernel, grid, args, kwargs in launches]
+
+
 def measure(names: set[str]) -> list[dict[str, str]]:
     """ncu's row for each launch of those kernels, from one process that runs every pair."""
     traffic = [
@@ -60,7 +70,7 @@ def measure(names: set[str]) -> list[dict[str, str]]:
             *("ncu", "--clock-control", "none", "--cache-control", "none"),
             *("--csv", "--page", "raw", "--print-units", "base", "--log-file", log.name),
             *("--kernel-name", f"regex:^({'|'.join(names)})$"),
-            *("--metrics", ",".join([REGISTERS, *SHARED, OCCUPANCY, *traffic])),
+            *("--metrics", ",".join([*SHARED, OCCUPANCY, *traffic])),
             *(sys.executable, "-m", "benchmarks.cost_pairs"),
         ]
         failed = subprocess.call(command)
@@ -71,7 +81,7 @@ def measure(names: set[str]) -> list[dict[str, str]]:
 
 
 def compare(
-    report: Report, costs: tuple[SiteCost, ...], row: dict[str, str]
+    report: Report, costs: tuple[SiteCost, ...], row: dict[str, str], registers: int
 ) -> tuple[list[str], bool]:
     """The table's cells, each as `lab / card`, and whether all meet their targets."""
 
@@ -80,7 +90,7 @@ def compare(
 
     assert report.occupancy is not None
     exact = [
-        (f"{report.registers}", f"{measured(REGISTERS):.0f}"),
+        (f"{report.registers}", f"{registers}"),
         (f"{report.shared_bytes:,}", f"{measured(*SHARED):,.0f}"),
         (f"{report.occupancy.fraction:.0%}", f"{measured(OCCUPANCY) / 100:.0%}"),
     ]
@@ -105,10 +115,11 @@ def main() -> int:
     if not torch.cuda.is_available() or shutil.which("ncu") is None:
         sys.exit("This comparison needs a GPU, and Nsight Compute's ncu on the PATH.")
     predictions = predict()
+    registers = launched_registers()
     rows = measure({report.name for _, report, _ in predictions})
     table, misses = [f"| {HEADER} |", "| --- " * len(HEADER.split("|")) + "|"], 0
-    for (label, report, costs), row in zip(predictions, rows, strict=True):
-        cells, met = compare(report, costs, row)
+    for (label, report, costs), row, count in zip(predictions, rows, registers, strict=True):
+        cells, met = compare(report, costs, row, count)
         misses += not met
         table.append(
             f"| `{report.name}`: {label}{'' if met else ' **(missed)**'} | {' | '.join(cells)} |"

@@ -85,6 +85,18 @@ def addresses(access: Access, tensor: Tensor, lanes: np.ndarray) -> np.ndarray:
     return np.where(live, tensor.address % SECTOR_BYTES + offsets * tensor.itemsize, IDLE)
 
 
+def sectors_of(asked: np.ndarray, site: MemorySite) -> np.ndarray:
+    """The sectors that each request touches, from its threads' addresses in ascending order."""
+    sectors = np.where(asked == IDLE, IDLE, asked // SECTOR_BYTES)
+    if site.kind != "atomic":
+        return _distinct(sectors)
+    # Atomics on one address take turns, and each turn touches the sector again.
+    position = np.arange(asked.shape[-1])
+    is_first = np.diff(asked, prepend=IDLE) != 0
+    turn = position - np.maximum.accumulate(np.where(is_first, position, 0), axis=-1)
+    return _distinct(np.sort(np.where(asked == IDLE, IDLE, sectors * len(position) + turn)))
+
+
 def _count(access: Access, tensor: Tensor, site: MemorySite, layout: Layout) -> list[int]:
     """Requests, sectors touched and sectors needed."""
     # Copies add nothing within a warp, and a warp of copies repeats another's requests.
@@ -93,7 +105,7 @@ def _count(access: Access, tensor: Tensor, site: MemorySite, layout: Layout) -> 
     repeats = len(warps) // int(warps.sum()) if site.kind == "load" else 1
     lanes = request_lanes(site, layout, tensor.itemsize)[warps][:, :, threads]
     asked = np.sort(addresses(access, tensor, lanes))
-    sectors = _distinct(np.where(asked == IDLE, IDLE, asked // SECTOR_BYTES))
+    sectors = sectors_of(asked, site)
     needed = -(-_distinct(asked) * site.bytes_per_thread // SECTOR_BYTES)
     return [repeats * int(each.sum()) for each in (sectors > 0, sectors, needed)]
 

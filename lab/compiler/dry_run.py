@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from kernels.cpu import intercepting
 
 aten = torch.ops.aten
+COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 Handler = Callable[[Any, Any, Sequence[Any], Mapping[str, Any]], None]
 
 
@@ -45,6 +46,9 @@ class _DryRun(TorchDispatchMode):
             # On meta tensors our ops only work out shapes. Every other device shares one launcher.
             with self:
                 return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
+        if on_meta and func.has_kernel_for_dispatch_key(COMPOSITE):
+            with self:  # `to` and `item` arrive whole when autograd is bypassed, as inside our ops
+                return func.decompose(*args, **kwargs)
         if on_meta and _reads_values(func, kwargs):
             args = tree_map_only(torch.Tensor, _made_up, args)
         written = _written(func, args, kwargs)

@@ -11,6 +11,7 @@ from lab.compiler.coalescing import (
     addresses,
     coalescing,
     request_lanes,
+    sectors_of,
 )
 from lab.compiler.layouts import Layout
 from lab.compiler.report import MemorySite, Report
@@ -167,6 +168,8 @@ def _request(access: Access, tensor: Tensor, site: MemorySite, layout: Layout) -
     used, threads = wanted.any(-1), wanted.argmax(-1)
     offsets = (cells - tensor.address % SECTOR_BYTES) // tensor.itemsize
     needed = -(-int(used.sum()) * tensor.itemsize // SECTOR_BYTES)
+    touched = int(sectors_of(np.sort(starts), site))
+    turns = " Atomics on one address take turns, and each turn counts." * (touched > len(sectors))
     picture = {
         "type": "heatmap",
         "z": used.astype(int),
@@ -193,9 +196,9 @@ def _request(access: Access, tensor: Tensor, site: MemorySite, layout: Layout) -
             theme.swatch("asked for, by the thread shown", theme.USEFUL),
             theme.swatch("in the same sector, unused", theme.WASTED),
         ],
-        f"One request touches {theme.counted(len(sectors), 'sector')} and needs {needed}",
+        f"One request touches {theme.counted(touched, 'sector')} and needs {needed}",
         f"The first {access.kind} of {tensor.name} by warp {warp} of program "
-        f"{access.programs[0]}, on line {access.site.line}. Each column is one sector.",
+        f"{access.programs[0]}, on line {access.site.line}. Each column is one sector.{turns}",
         height=max(110, min(200, 13 * len(bytes_in))),
         xaxis=theme.axis(
             f"sector of {tensor.name}",

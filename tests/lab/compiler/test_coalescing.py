@@ -64,6 +64,21 @@ def test_unrolled_unused_and_scalar_accesses():
     assert figures(atomic) == (1, 1, 1)
 
 
+@triton.jit
+def count_kernel(bin_ptr, counts_ptr):
+    tl.atomic_add(counts_ptr + tl.load(bin_ptr + tl.arange(0, 32)), 1)
+
+
+@pytest.mark.parametrize(
+    ("bins", "sectors"),
+    [(range(32), 4), ([5] * 32, 32), ([0, 1, 1, 1, 8, 8, 16, 17] * 4, 12 + 8 + 4)],
+)
+def test_atomics_on_one_address_take_turns(bins, sectors):
+    bins, counts = torch.tensor(list(bins)), torch.zeros(32, dtype=torch.int32)
+    _, atomic = costs_of(lambda: count_kernel[(1,)](bins, counts))
+    assert (atomic.requests, atomic.sectors) == (1, sectors)
+
+
 def test_a_helper_called_twice_in_a_pipelined_loop():
     x = torch.ones(128, 128, dtype=torch.float16)
     a, b, out = costs_of(square, x)
