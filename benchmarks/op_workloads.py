@@ -55,8 +55,9 @@ def shifted(n: int, depth: int, dtype: torch.dtype = float32) -> tuple[torch.Ten
 
 def values(kind: str, bins: int, length: int = 2**26) -> tuple[Any, ...]:
     x = torch.ones(length, device="cuda")
-    fill = {"uniform": partial(x.uniform_, -4, 4), "normal": x.normal_, "constant": lambda: x}
-    return fill[kind](), bins, -4, 4
+    if kind != "constant":
+        x = x.uniform_(-4, 4) if kind == "uniform" else x.normal_()
+    return x, bins, -4, 4
 
 
 diff, diag, gcd = partial(Workload, "diff"), partial(Workload, "diag"), partial(Workload, "gcd")

@@ -31,7 +31,8 @@ def check_same_device(op: str, name: str, value: torch.Tensor, first: torch.Tens
 def check_dtype(op: str, dtype: torch.dtype, accepted: Collection[torch.dtype]) -> None:
     if dtype not in accepted:
         raise NotImplementedError(
-            f"{op} is not implemented for {dtype}; convert to one of {', '.join(map(str, accepted))}"
+            f"{op} is not implemented for {dtype}; "
+            f"convert to one of {', '.join(map(str, accepted))}"
         )
 
 

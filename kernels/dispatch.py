@@ -10,6 +10,7 @@ from kernels import cpu
 from kernels.outputs import Layout, coincides, deliver, overlaps
 
 _LIBRARY = torch.library.Library("kernel_lab", "DEF")
+_NOT_TENSORS = frozenset((int, float, type(None)))  # quicker to rule out than by isinstance
 
 
 class Operator:
@@ -63,7 +64,7 @@ class Operator:
         if not out.numel():
             return out
         if out.is_cuda:
-            if out.get_device() == torch.cuda.current_device():
+            if out.get_device() == torch._C._cuda_getDevice():
                 self.fill(out, *args)
             else:
                 with torch.cuda.device(out.device):  # Triton launches on the current device
@@ -105,6 +106,8 @@ class Operator:
 def _is_plain_call(args: tuple[Any, ...]) -> bool:
     """Whether the tensors are just their memory, and no part of torch is watching the call."""
     for x in args:
+        if type(x) in _NOT_TENSORS:
+            continue
         if isinstance(x, torch.Tensor) and (
             type(x) is not torch.Tensor
             or (x.requires_grad and torch.is_grad_enabled())

@@ -1,6 +1,7 @@
 """What a launcher needs to know about the card. The CPU executor launches as an H100 would."""
 
 import functools
+from typing import Any
 
 import torch
 
@@ -17,7 +18,8 @@ def shared_bytes(device: torch.device) -> int:
     """The most shared memory that one program may have."""
     if device.type != "cuda":
         return 227 * 1024
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    card: Any = torch.cuda.get_device_properties(device)  # torch's stubs lack this field
+    return card.shared_memory_per_block_optin
 
 
 @functools.cache

@@ -68,8 +68,7 @@ def merge_axes(
 
 def memory_order(x: torch.Tensor) -> list[int] | None:
     """The axes from the longest stride to the shortest, or None where row-major does as well."""
-    strides = x.stride()
-    if x.is_contiguous() or 0 in strides:
+    if x.is_contiguous() or 0 in (strides := x.stride()):
         return None
     return sorted(range(x.dim()), key=lambda axis: -strides[axis])
 

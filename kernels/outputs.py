@@ -13,12 +13,14 @@ from kernels.indexing import is_dense
 class Layout(NamedTuple):
     shape: Sequence[int]
     dtype: torch.dtype
-    order: Sequence[int] | None = None  # the axes from slowest to fastest; None is row-major
+    order: list[int] | None = None  # the axes from slowest to fastest; None is row-major
 
     def allocate(self, beside: torch.Tensor) -> torch.Tensor:
-        if self.order is None:
-            return beside.new_empty(self.shape, dtype=self.dtype)
-        return torch.empty_permuted(self.shape, self.order, dtype=self.dtype, device=beside.device)
+        shape, dtype, order = self
+        if order is not None:
+            return torch.empty_permuted(shape, order, dtype=dtype, device=beside.device)
+        sizes: Sequence[Any] = shape or [()]  # torch parses separate sizes faster than a list
+        return beside.new_empty(*sizes, dtype=dtype)
 
 
 def check_out(op: str, out: Any, first: torch.Tensor, dtype: torch.dtype, *, casts: bool) -> None:

@@ -7,12 +7,16 @@ counted in memory. It gathers if `out` is the vector. Otherwise it also zeroes t
 import torch
 
 from kernels.ops.diag import fill_then_scatter, one_pass
+from kernels.ops.diag.diagonal import gather, scatter
 from kernels.variants import Ladder
 
 LADDER = Ladder(fill_then_scatter.RUNG, one_pass.RUNG)
 
 
 def launch_fastest(x: torch.Tensor, out: torch.Tensor, first: int, step: int) -> None:
-    # A gather wants many small programs. A fill wants 4 KiB from each.
-    block = 128 if out.dim() == 1 else 4096 // out.element_size()
-    one_pass.launch(x, out, first, step, BLOCK=block, num_warps=4)
+    if out.dim() == 1:
+        gather(x, out, first, step)
+    elif out.element_size() == 1:  # choosing each byte takes longer than writing it
+        scatter(x, out.zero_(), first, step)
+    else:
+        one_pass.launch(x, out, first, step, BLOCK=4096 // out.element_size(), num_warps=4)

@@ -44,12 +44,12 @@ def nth_difference(
 
     Each is rounded to the dtype, just as a pass through memory would round it.
     """
-    window = ()
+    window: tl.tuple = ()
     for _ in tl.static_range(ORDER + 1):
         window += (tl.load(x_ptr, mask=mask),)
         x_ptr += step
     for length in tl.static_range(ORDER, 0, -1):
-        shorter = ()
+        shorter: tl.tuple = ()
         for k in tl.static_range(length):
             here, after = window[k], window[k + 1]
             shorter += (complex_difference(after, here) if COMPLEX else after - here,)

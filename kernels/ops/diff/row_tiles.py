@@ -67,18 +67,13 @@ def launch(
     rows_each = min(BLOCK_ROWS, power_of_two_from(n_rows))
     for source, target, _ in passes(x.contiguous(), out, n, dim):
         length = source.shape[dim]
+        tensors = source, target
         if n_cols == 1:
-            scalars = n_rows, length, rows_each, BLOCK_COLS
-            run(diff_along_rows, (cdiv(n_rows, rows_each),), (source, target), scalars, num_warps)
+            grid = (cdiv(n_rows, rows_each),)
+            run(diff_along_rows, grid, tensors, (n_rows, length, rows_each, BLOCK_COLS), num_warps)
         else:
-            scalars = length, n_cols, BLOCK_COLS
-            run(
-                diff_down_columns,
-                (n_rows * cdiv(n_cols, BLOCK_COLS),),
-                (source, target),
-                scalars,
-                num_warps,
-            )
+            grid = (n_rows * cdiv(n_cols, BLOCK_COLS),)
+            run(diff_down_columns, grid, tensors, (length, n_cols, BLOCK_COLS), num_warps)
 
 
 RUNG = Variant(

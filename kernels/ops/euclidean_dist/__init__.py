@@ -7,6 +7,7 @@ contiguous out of shape (N, M). All three may have one more axis in front, the b
 import torch
 
 from kernels.ops.euclidean_dist import direct_tiles, program_per_pair, tensor_cores
+from kernels.ops.euclidean_dist.tiles import extents
 from kernels.variants import Ladder
 
 LADDER = Ladder(program_per_pair.RUNG, direct_tiles.RUNG, tensor_cores.RUNG)
@@ -14,7 +15,7 @@ _LEAST_WORK = 2**27
 
 
 def launch_fastest(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
-    (n, depth), m = x1.shape[-2:], x2.shape[-2]
+    n, m, depth = extents(x1, x2)
     # Tensor cores need three launches and a copy of the inputs, which only real work repays.
     if depth <= 16 or min(n, m) <= 16 or out.numel() * depth <= _LEAST_WORK:
         direct_tiles.launch_fitted(x1, x2, out)

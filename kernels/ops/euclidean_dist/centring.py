@@ -14,11 +14,20 @@ import triton.language as tl
 from kernels.hardware import multiprocessors
 from kernels.indexing import cdiv, power_of_two_from
 from kernels.launches import run
-from kernels.ops.euclidean_dist.tiles import batch_count, batch_strides, load_points, my_tile
+from kernels.ops.euclidean_dist.tiles import (
+    batch_count,
+    batch_strides,
+    extents,
+    load_points,
+    my_tile,
+)
 
 SAMPLES = tl.constexpr(8)  # rows of x1 whose mean is the centre
 LEAST_SQUARE = tl.constexpr(1e-30)  # below this, fp32 products start to underflow
 MOST_SQUARE = tl.constexpr(5e37)  # above this, |a + b|^2 could overflow
+
+
+C = [16, 2048, 4, 4]
 
 
 class Centred(NamedTuple):
@@ -31,19 +40,19 @@ class Centred(NamedTuple):
 
 
 def centre(x1: torch.Tensor, x2: torch.Tensor, multiple: int) -> Centred:
-    (n, depth), m = x1.shape[-2:], x2.shape[-2]
+    n, m, depth = extents(x1, x2)
     rows, width = batch_count(x1) * (n + m), cdiv(depth, multiple) * multiple
     norms = x1.new_empty(rows, dtype=torch.promote_types(x1.dtype, torch.float32))
     if x1.dtype == torch.float32:
-        points, units = x1.new_empty((rows, 2 * width), dtype=torch.float16), x1.new_empty(rows)
+        points, units = x1.new_empty(rows, 2 * width, dtype=torch.float16), x1.new_empty(rows)
     else:
-        points, units = x1.new_empty((rows, width)), None
+        points, units = x1.new_empty(rows, width), None
     # Few, long rows are shared out more finely, so that every SM gets some.
-    each = min(power_of_two_from(rows // (4 * multiprocessors(x1.device))), 16)
-    step = min(power_of_two_from(width), 2048 // max(each, 2))
+    each = min(power_of_two_from(rows // (C[3] * multiprocessors(x1.device))), C[0])
+    step = min(power_of_two_from(width), C[1] // max(each, 2))
     scalars = n, m, depth, width, batch_strides(x1), batch_strides(x2), step, each
     grid = (batch_count(x1) * cdiv(n + m, each),)
-    run(centre_rows, grid, (x1, x2, points, norms, units), scalars)
+    run(centre_rows, grid, (x1, x2, points, norms, units), scalars, C[2])
     return Centred(points, norms, units, width)
 
 

@@ -1,7 +1,6 @@
 """A tile of results per program, so that each row it loads serves many pairs."""
 
 import functools
-import os
 
 import torch
 import triton
@@ -12,6 +11,7 @@ from kernels.indexing import cdiv, power_of_two_from
 from kernels.launches import run
 from kernels.ops.euclidean_dist.tiles import (
     batch_strides,
+    extents,
     fit_tile,
     load_points,
     my_tile,
@@ -20,7 +20,6 @@ from kernels.ops.euclidean_dist.tiles import (
 )
 from kernels.variants import Variant
 
-STAGES = tl.constexpr(int(os.environ.get("STAGES", 1)))
 STEP = 4  # coordinates per turn; a thread holds that many differences for each of its results
 
 
@@ -66,7 +65,7 @@ def squared_distances(
 ) -> tl.tensor:
     """From every one of `rows` in x1 to every one of `cols` in x2."""
     squares = tl.zeros((rows.shape[0], cols.shape[0]), SUM)
-    for start in tl.range(0, depth, STEP, num_stages=STAGES):
+    for start in range(0, depth, STEP):
         # Coordinates go on the first axis, which keeps their sum inside each thread.
         d = start + tl.arange(0, STEP)[:, None]
         a = load_points(x1_ptr, x1_strides, batch, rows, d, (rows < n) & (d < depth))
@@ -86,7 +85,7 @@ def launch(
     BLOCK_COLS: int,
     num_warps: int,
 ) -> None:
-    (n, depth), m = x1.shape[-2:], x2.shape[-2]
+    n, m, depth = extents(x1, x2)
     strides, total = (batch_strides(x1), batch_strides(x2)), sum_type(x1.dtype, cdiv(depth, step))
     scalars = n, m, depth, *strides, total, step, BLOCK_ROWS, BLOCK_COLS
     run(

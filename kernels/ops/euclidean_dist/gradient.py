@@ -6,7 +6,13 @@ import triton.language as tl
 
 from kernels.indexing import power_of_two_from
 from kernels.launches import run
-from kernels.ops.euclidean_dist.tiles import batch_strides, load_points, my_tile, tile_count
+from kernels.ops.euclidean_dist.tiles import (
+    batch_strides,
+    extents,
+    load_points,
+    my_tile,
+    tile_count,
+)
 
 STEP = 8  # partners per turn
 
@@ -48,13 +54,13 @@ def pull_towards_partners(
 
 
 def launch(
+    out: torch.Tensor,
     x1: torch.Tensor,
     x2: torch.Tensor,
     distances: torch.Tensor,
     grad: torch.Tensor,
-    out: torch.Tensor,
 ) -> None:
-    (n, depth), m = x1.shape[-2:], x2.shape[-2]
+    n, m, depth = extents(x1, x2)
     rows, coordinates = 16, min(power_of_two_from(depth), 128)
     step = STEP * max(1, 32 // coordinates)
     strides = tuple(map(batch_strides, (x1, x2, distances, grad)))

@@ -6,7 +6,7 @@ import triton.language as tl
 
 from kernels.indexing import cdiv, power_of_two_from
 from kernels.launches import run
-from kernels.ops.euclidean_dist.tiles import batch_strides, load_points, my_tile, sum_type
+from kernels.ops.euclidean_dist.tiles import batch_strides, extents, load_points, my_tile, sum_type
 from kernels.variants import Refused, Variant
 
 MOST_PROGRAMS = 2**31 - 1
@@ -39,7 +39,7 @@ def distance_of_pair(
 def launch(
     x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, *, BLOCK: int, num_warps: int
 ) -> None:
-    (n, depth), m = x1.shape[-2:], x2.shape[-2]
+    n, m, depth = extents(x1, x2)
     if out.numel() > MOST_PROGRAMS:
         raise Refused(
             f"program_per_pair needs {out.numel()} programs, and a grid holds {MOST_PROGRAMS}; "

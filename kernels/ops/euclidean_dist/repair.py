@@ -14,6 +14,7 @@ from kernels.launches import run
 from kernels.ops.euclidean_dist.direct_tiles import STEP, squared_distances
 from kernels.ops.euclidean_dist.tiles import (
     batch_strides,
+    extents,
     load_points,
     my_tile,
     sum_type,
@@ -35,7 +36,7 @@ def repair(
     flag_cols: int,
 ) -> None:
     """`flags` says, for each tile of flag_rows by flag_cols, whether it has a NaN."""
-    (n, depth), m = x1.shape[-2:], x2.shape[-2]
+    n, m, depth = extents(x1, x2)
     band, cols = (
         min(max(flag_rows * X[3] // 64, flag_rows), X[3]),
         max(flag_cols, min(X[1], 2 * flag_cols)),

@@ -67,7 +67,7 @@ _DISTANCES = Operator(
 _BACKWARD = Operator(
     "euclidean_dist_backward(Tensor x1, Tensor x2, Tensor distances, Tensor grad) -> Tensor",
     lambda x1, *others: Layout(x1.shape, x1.dtype),
-    lambda out, *tensors: gradient.launch(*tensors, out=out),
+    gradient.launch,
 )
 
 

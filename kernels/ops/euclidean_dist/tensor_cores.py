@@ -13,7 +13,7 @@ from kernels.indexing import power_of_two_from
 from kernels.launches import run
 from kernels.ops.euclidean_dist.centring import LEAST_SQUARE, centre, centre_rows
 from kernels.ops.euclidean_dist.repair import repair, repair_tile
-from kernels.ops.euclidean_dist.tiles import fit_tile, my_tile, tile_count
+from kernels.ops.euclidean_dist.tiles import extents, fit_tile, my_tile, tile_count
 from kernels.variants import Variant
 
 PIPELINE_BYTES = 144 * 1024  # of shared memory, for the loads that run ahead of the products
@@ -93,7 +93,7 @@ def launch(
     BLOCK_COLS: int,
     num_warps: int,
 ) -> None:
-    (n, depth), m = x1.shape[-2:], x2.shape[-2]
+    n, m, depth = extents(x1, x2)
     step = max(
         16, min(power_of_two_from(depth), DEPTH[0] // 2 if x1.dtype == torch.float64 else DEPTH[0])
     )

@@ -1,5 +1,8 @@
 """Finding, loading and storing the tiles of batched matrices."""
 
+import functools
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -10,9 +13,16 @@ from kernels.indexing import cdiv, power_of_two_from
 _MOST_FP32_TERMS = 512
 
 
+def extents(x1: torch.Tensor, x2: torch.Tensor) -> tuple[int, int, int]:
+    """N, M and D."""
+    shape = x2.shape
+    return x1.shape[-2], shape[-2], shape[-1]
+
+
 def batch_strides(x: torch.Tensor) -> tuple[int, ...]:
     """The strides of the batch, of a row and of a coordinate."""
-    return x.stride() if x.dim() == 3 else (0, *x.stride())
+    strides = x.stride()
+    return strides if len(strides) == 3 else (0, *strides)
 
 
 def batch_count(x: torch.Tensor) -> int:
@@ -20,9 +30,11 @@ def batch_count(x: torch.Tensor) -> int:
 
 
 def tile_count(out: torch.Tensor, rows: int, cols: int) -> int:
-    return batch_count(out) * cdiv(out.shape[-2], rows) * cdiv(out.shape[-1], cols)
+    *batch, n, m = out.shape
+    return math.prod(batch) * cdiv(n, rows) * cdiv(m, cols)
 
 
+@functools.lru_cache(maxsize=1024)
 def fit_tile(
     shape: torch.Size, area: int, longest: int, least: int, programs: int
 ) -> tuple[int, int]:

@@ -44,10 +44,7 @@ def gcd_binary(
 @triton.jit
 def magnitude(x: tl.tensor) -> tl.tensor:
     """Unsigned, so that the most negative integer has one."""
-    if x.dtype == tl.int64:
-        return tl.abs(x).to(tl.uint64)
-    else:
-        return tl.abs(x.to(tl.int32)).to(tl.uint32)
+    return tl.abs(x).to(tl.uint64) if x.dtype == tl.int64 else tl.abs(x.to(tl.int32)).to(tl.uint32)
 
 
 @triton.jit

@@ -84,10 +84,8 @@ def euclid_in_integers(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def nearest(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    if dtype == tl.int64:
-        return libdevice.float2ll_rn(x)
-    else:
-        return libdevice.float2int_rn(x)
+    """Saturates, so the quotient of a finished lane, infinite or NaN, does no harm."""
+    return libdevice.float2ll_rn(x) if dtype == tl.int64 else libdevice.float2int_rn(x)
 
 
 def launch(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor, *, BLOCK: int) -> None:

@@ -1,5 +1,6 @@
 """What histc accepts and how its range is settled, whichever rung runs."""
 
+import functools
 import math
 import numbers
 import struct
@@ -16,6 +17,7 @@ from kernels.outputs import Layout, check_out
 from kernels.variants import Config
 
 _DTYPES = (*checks.FLOATS, *checks.INTEGERS)
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 _MOST_BINS = 2**31 - 1
 
 
@@ -50,7 +52,7 @@ def histc(
 
 
 def _number(name: str, value: Any) -> float:
-    if isinstance(value, int | float | torch.SymInt | torch.SymFloat):
+    if isinstance(value, _NUMBERS):
         return value  # type: ignore[return-value]
     if isinstance(value, torch.Tensor) and value.dim() == 0:
         value = value.item()
@@ -60,21 +62,20 @@ def _number(name: str, value: Any) -> float:
     raise error(f"histc: {name}={value!r} is a {type(value).__name__}; pass a real number")
 
 
-def _settle_range(x: torch.Tensor, bins: int, lo: float, hi: float) -> tuple[float, float]:
+@functools.lru_cache(maxsize=1024)
+def _settle_range(dtype: torch.dtype, bins: int, lo: float, hi: float) -> tuple[float, float]:
     """The bounds, in the type that the bins are computed in."""
-    if lo == hi:
-        lo, hi = torch.stack(torch.aminmax(x)).tolist() if x.numel() else (0, 0)
     if not (math.isfinite(lo) and math.isfinite(hi)):
         raise RuntimeError(
             f"histc: range of [{lo}, {hi}] is not finite; pass a finite min and max, "
             "and values outside them are skipped"
         )
-    if not x.is_floating_point():
+    if not dtype.is_floating_point:
         lo, hi = int(lo), int(hi)
         if not (-(2**63) <= lo < 2**63 and hi < 2**64 and hi - lo < 2**64):
             raise RuntimeError(f"histc: range of [{lo}, {hi}] overflows int64; narrow it")
         return lo, hi
-    rounded = float if x.dtype == torch.float64 else _to_fp32
+    rounded = float if dtype == torch.float64 else _to_fp32
     low, high = rounded(lo), rounded(hi)
     if not math.isfinite(rounded(rounded(high - low) * rounded(bins))):
         raise RuntimeError(
@@ -110,7 +111,9 @@ def _fill(
 ) -> None:
     counts = x.new_zeros(bins, dtype=torch.int32 if x.numel() < 2**31 else torch.int64)
     x, repeats = _distinct_elements(x)
-    lo, hi = _settle_range(x, bins, lo, hi)
+    if lo == hi:
+        lo, hi = torch.stack(torch.aminmax(x)).tolist() if x.numel() else (0, 0)
+    lo, hi = _settle_range(x.dtype, bins, lo, hi)
     if x.numel():
         reached = counts if lo < hi else counts[bins // 2 : bins // 2 + 1]
         args = x, reached, bound_argument(lo, x.dtype), bound_argument(hi, x.dtype)
@@ -122,7 +125,7 @@ def _fill(
 
 
 _HISTC = Operator(
-    "histc(Tensor input, SymInt bins, Scalar min, Scalar max, str? variant, int[]? knobs) -> Tensor",
+    "histc(Tensor input, SymInt bins, Scalar lo, Scalar hi, str? variant, int[]? knobs) -> Tensor",
     _layout,
     _fill,
 )

@@ -1,0 +1,39 @@
+"""Runs every rung on ragged inputs, for NVIDIA's compute-sanitizer to watch.
+
+compute-sanitizer --tool memcheck python -m benchmarks.sanitize
+compute-sanitizer --tool racecheck python -m benchmarks.sanitize
+"""
+
+import os
+from typing import Any
+
+import torch
+
+import kernels
+from benchmarks.op_workloads import clustered, near_copies, normal, pairs
+
+
+def main() -> None:
+    # Otherwise a stray access would land, unseen, inside the allocator's own large blocks.
+    os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+    repeated = normal(2, 40).repeat(35, 1)
+    calls: dict[str, list[tuple[Any, ...]]] = {
+        "diff": [(normal(37, 131), 2), (normal(37, 131), 1, 0)],
+        "diag": [(normal(67), 2), (normal(300, 290), -3)],
+        "gcd": [pairs(1100), pairs(1100, dtype=torch.int8)],
+        "histc": [(normal(9001), 20, -2, 2), (normal(9001), 1000, -2, 2)],
+        "euclidean_dist": [clustered(70, 40, 3), near_copies(70, 40), (repeated, repeated)],
+    }
+    for op, ladder in kernels.VARIANTS.items():
+        for variant in (None, *ladder):
+            for args in calls[op]:
+                getattr(kernels, op)(*args, variant=variant)
+            torch.cuda.synchronize()
+            print(op, variant or "default", flush=True)
+    x = normal(37, 40).requires_grad_()
+    kernels.euclidean_dist(x, x[:30]).sum().backward()
+    torch.cuda.synchronize()
+
+
+if __name__ == "__main__":
+    main()
