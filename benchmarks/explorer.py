@@ -24,7 +24,7 @@ REPEATS = 3
 
 # From the key press to the frame after the picture's redraw, by the page's own clock.
 TIME_NEXT_PRESS = """() => {
-    const picture = document.querySelector('.kl-pair > .kl-view');
+    const picture = document.querySelector('.kl-pair .kl-view');
     window.repaint = new Promise((resolve) => addEventListener('keydown', (press) => {
         const drawn = new MutationObserver(() => {
             drawn.disconnect();

@@ -24,12 +24,12 @@ _DRAW = """
 async ([script, content]) => {
   globalThis.kernelLab ??= { promise: Promise.resolve(Plotly) };
   const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
-  const { render } = (await import(url)).default;
+  const { mount } = await import(url);
   const el = document.createElement("div");
   globalThis.removeView?.();
   document.getElementById("still").replaceChildren(el);
   const state = { content, busy: "" };
-  globalThis.removeView = render({ el, model: { get: (key) => state[key], on() {} } });
+  globalThis.removeView = mount({ el, model: { get: (key) => state[key], on() {}, off() {} } });
 }
 """
 

@@ -10,6 +10,28 @@ const CONFIG = {
   modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
 };
 
+// Loads plotly.js once, however many views and notebooks the page has.
+function loadPlotly(library) {
+  async function run(script) {
+    const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
+    await import(url).then(() => shared.resolve(globalThis.Plotly), shared.reject);
+    URL.revokeObjectURL(url);
+  }
+  function receive() {
+    const script = library.get("script");
+    if (script?.byteLength) {
+      shared.loading ??= run(script);
+      library.send({ wanted: false });
+    } else if (!shared.loading) {
+      library.send({ wanted: true });
+    }
+  }
+  if (library.attended) return;
+  library.attended = true;
+  library.on("change:script", receive);
+  receive();
+}
+
 function element(parent, className) {
   const child = parent.appendChild(document.createElement("div"));
   child.className = className;
@@ -54,7 +76,8 @@ function nameSliders(el) {
   }
 }
 
-function render({ model, el }) {
+// Keeps `el` showing the model's content, until the function returned is called.
+export function mount({ model, el }) {
   el.classList.add("kl-view");
   const status = element(el, "kl-status");
   const page = element(el, "kl-parts");
@@ -160,10 +183,18 @@ function render({ model, el }) {
 
   return () => {
     document.removeEventListener("focusin", name);
+    model.off("change:content", draw);
+    model.off("change:busy", showBusy);
     resized.disconnect();
     rethemed.disconnect();
     [...page.children].forEach(remove);
   };
+}
+
+async function render({ model, el }) {
+  const find = (name) => model.widget_manager.get_model(model.get(name));
+  loadPlotly(await find("library"));
+  return mount({ model: await find("view"), el });
 }
 
 export default { render };

@@ -24,24 +24,23 @@ STILLS_TYPE = "application/vnd.kernel-lab.figures+json"
 _HERE = Path(__file__).parent
 
 
-class _Library(anywidget.AnyWidget):
-    """Carries plotly.js and the style sheet to the page. It is never displayed.
+class _Library(ipywidgets.Box):
+    """Carries plotly.js to the page. It is never displayed.
 
     The script is sent unasked, because a kernel busy with Run All could not answer a request. The
     page then says that it has it, and it leaves the widget's state, so no saved notebook holds it.
     A reloaded page asks again.
     """
 
-    _esm = (_HERE / "library.js").read_text()
-    _css = (_HERE / "style.css").read_text()
     script = traitlets.Bytes().tag(sync=True)
     _current: ClassVar["_Library | None"] = None
 
     @classmethod
-    def send_once(cls) -> None:
+    def sent_once(cls) -> "_Library":
         if cls._current is None or cls._current.comm is None:
             cls._current = cls(script=_plotly_script())
             cls._current.on_msg(cls._answer)
+        return cls._current
 
     def _answer(self, content: dict[str, Any], buffers: object) -> None:
         self.script = _plotly_script() if content["wanted"] else b""
@@ -51,21 +50,32 @@ def _plotly_script() -> bytes:
     return (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
 
 
-class FigureView(anywidget.AnyWidget):
+class _Canvas(anywidget.AnyWidget):
+    """Runs figure.js, which watches the two widgets named here.
+
+    Nothing that changes is kept in this one. An anywidget that takes over two seconds to start, as
+    it can during Run All on a slow machine, drops every later message from the kernel.
+    """
+
+    _esm = (_HERE / "figure.js").read_text()
+    _css = (_HERE / "style.css").read_text()
+    view = traitlets.Unicode().tag(sync=True)
+    library = traitlets.Unicode().tag(sync=True)
+
+
+class FigureView(ipywidgets.VBox):
     """Shows parts one below another: plotly figures (dicts or `go.Figure`) and HTML strings.
 
     HTML is shown as it is, so text must have been through `theme.escape`.
     """
 
-    _esm = (_HERE / "figure.js").read_text()
     content = traitlets.Unicode("[]").tag(sync=True)
     busy = traitlets.Unicode().tag(sync=True)  # while not empty, shown over the dimmed parts
 
     def __init__(self, *parts: Part, text: str | None = None) -> None:
         """`text` stands for the view where widgets cannot be shown; by default, its titles."""
-        _Library.send_once()
-        super().__init__(content=encode(parts))
-        self.layout.min_width = "0"
+        super().__init__(content=encode(parts), layout={"min_width": "0", "overflow": "visible"})
+        self.children = (_Canvas(view=self.model_id, library=_Library.sent_once().model_id),)
         self._text = text
 
     def show(self, *parts: Part) -> None:
@@ -91,7 +101,6 @@ class Panel(ipywidgets.VBox):
     """A column of controls and views, whose text form is the same on every run and machine."""
 
     def __init__(self, children: Iterable[ipywidgets.Widget], text: str) -> None:
-        _Library.send_once()
         super().__init__(tuple(children))
         self.add_class("kl-panel")
         self._text = text

@@ -25,6 +25,9 @@ def double(x, BLOCK=16):
 lab.explore(double, torch.ones(3000))
 '''
 MENDED = KERNEL.replace("x_ptr + index)", "x_ptr + index, mask=index < n)")
+# anywidget says this of a widget that is slow to start. The views must work all the same.
+SLOW_START = "Failed to initialize model"
+ALWAYS_SLOW = "AbortSignal.timeout = () => ({ addEventListener: (_, expire) => expire() }); 0"
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +55,16 @@ def test_the_histc_notebook_runs_and_a_slider_changes_its_figure(open_notebook):
     page.wait_for_function(changed, arg=[figure.element_handle(), before])
 
     assert page.locator("[data-mime-type='application/vnd.jupyter.error']").count() == 0
-    assert (notebook.errors, notebook.outside_requests) == ([], [])
+    assert [error for error in notebook.errors if SLOW_START not in error] == []
+    assert notebook.outside_requests == []
     notebook.close()
 
 
 def test_a_learner_mends_a_kernel_drags_a_slider_saves_and_reloads(open_notebook):
     notebook = open_notebook("own.ipynb")
     page = notebook.page
+    page.evaluate(ALWAYS_SLOW)
+    page.add_init_script(ALWAYS_SLOW)
     notebook.run_all()
     page.wait_for_selector(".kl-error:has-text('out-of-bounds')")
     page.wait_for_selector(".kl-source:has-text('<img src=x')")
@@ -83,5 +89,6 @@ def test_a_learner_mends_a_kernel_drags_a_slider_saves_and_reloads(open_notebook
     notebook.use_theme("JupyterLab Dark")
     white = "getComputedStyle(document.querySelector('.gtitle')).fill == 'rgb(255, 255, 255)'"
     page.wait_for_function(white)
+    assert any(SLOW_START in error for error in notebook.errors)
     assert notebook.outside_requests == []
     notebook.close()
