@@ -105,7 +105,7 @@ class Crew:
         with self._compilers.borrowed() as worker:
             try:
                 worker.load(parcel, CompileAhead, parcel, stand_ins, card, seconds=SETUP_SECONDS)
-            except (SweepError, WorkerDied, WorkerTimedOut):  # it may hold tensors on the GPU
+            except SweepError:  # the launcher may hold tensors on the GPU, which this one lacks
                 return unknown
             try:
                 return worker.call("compile", trial, seconds=COMPILE_TIMEOUTS * self._job.timeout)

@@ -1,12 +1,18 @@
-"""How to read a `@triton.jit` function's source, and how to make it again in another process."""
+"""The names of Triton's that workers need: to read a kernel, and to make it again over there."""
 
 import linecache
 from collections.abc import Callable
 from typing import Any
 
+from triton.runtime.cache import triton_key
 from triton.runtime.jit import JITCallable
 
 _DECORATOR_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+
+
+def warm_up() -> None:
+    """Triton hashes its own files before its first compile, which takes most of a second."""
+    triton_key()
 
 
 def is_jitted(value: object) -> bool:

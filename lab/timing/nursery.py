@@ -18,6 +18,7 @@ import tempfile
 import threading
 from typing import NoReturn
 
+from lab.timing.jit import warm_up
 from lab.timing.records import SweepError
 
 _PR_SET_PDEATHSIG = 1
@@ -110,6 +111,7 @@ atexit.register(_disown)
 
 def _serve(owner: socket.socket) -> None:
     importlib.import_module("lab.timing.station")  # and with it all that a worker needs
+    warm_up()
     workers: set[int] = set()
     try:
         while True:

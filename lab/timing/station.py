@@ -17,7 +17,7 @@ from lab.timing.lock import gpu_lock
 from lab.timing.records import Baseline, Machine, Roofs, SweepError, Trial
 from lab.timing.subjects import Parcel
 from lab.timing.timer import measure_roofs
-from lab.timing.worker import Worker, WorkerDied, WorkerTimedOut
+from lab.timing.worker import Worker, WorkerDied, WorkerKilled, WorkerTimedOut
 
 SETUP_SECONDS = 300  # for building a workload and running its reference
 COMPILE_TIMEOUTS = 4  # compiling a point may take this many times its timeout
@@ -93,7 +93,7 @@ class Station:
         with self._card():
             try:
                 return self._attempt(parcel, trial, timeout, is_retry=False)
-            except WorkerDied:  # by someone else's hand, so perhaps no fault of the kernel
+            except WorkerKilled:
                 return self._attempt(parcel, trial, timeout, is_retry=True)
 
     def close(self) -> None:
@@ -106,7 +106,7 @@ class Station:
         except WorkerTimedOut as late:
             return failure("timed-out", f"{late} If it is only slow, raise the timeout.")
         except WorkerDied as death:
-            if death.was_killed and not is_retry:
+            if isinstance(death, WorkerKilled) and not is_retry:
                 raise
             return failure("crashed", str(death))
         if outcome.status == "crashed":  # its CUDA context may be dead
@@ -137,10 +137,10 @@ class Station:
         device = "cuda" if self.gpu else "cpu"
         try:
             self._worker.load(parcel, Bench, parcel, device, seconds=SETUP_SECONDS)
-        except WorkerTimedOut as error:
+        except WorkerKilled:
+            raise
+        except (WorkerDied, WorkerTimedOut) as error:
             raise _unprepared(parcel, error) from None
-        except WorkerDied as death:
-            raise death if death.was_killed else _unprepared(parcel, death) from None
         except SweepError:
             self._worker.close()
             raise

@@ -24,15 +24,16 @@ class Stopped(Exception):
     """The caller no longer wants the answer."""
 
 
-class WorkerTimedOut(Exception):
+class WorkerTimedOut(SweepError):
     pass
 
 
-class WorkerDied(Exception):
-    def __init__(self, code: int, printed: str) -> None:
-        how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
-        super().__init__(f"The worker process {how}. {printed}".strip())
-        self.was_killed = -code in _SENT_FROM_OUTSIDE
+class WorkerDied(SweepError):
+    pass
+
+
+class WorkerKilled(WorkerDied):
+    """By someone else's hand, so perhaps through no fault of what it was running."""
 
 
 class Worker:
@@ -96,7 +97,7 @@ class Worker:
             succeeded, answer = self._channel.recv()
         except (EOFError, ConnectionError):
             printed = self.printed()
-            raise WorkerDied(self.close(), printed) from None
+            raise _death(self.close(), printed) from None
         except BaseException:
             self.close()
             raise
@@ -111,6 +112,12 @@ class Worker:
                 raise Stopped
             if time.monotonic() > deadline:
                 raise WorkerTimedOut(f"It was still running after {seconds:g} s.")
+
+
+def _death(code: int, printed: str) -> WorkerDied:
+    how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
+    kind = WorkerKilled if -code in _SENT_FROM_OUTSIDE else WorkerDied
+    return kind(f"The worker process {how}. {printed}".strip())
 
 
 _held: object = None

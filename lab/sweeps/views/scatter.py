@@ -87,7 +87,7 @@ def roofline_view(log: Log) -> list[theme.Part]:
     def rate(point: Point) -> float:
         return 1e6 * _operations(work[point.workload]) / marks.microseconds(point) / _TERA
 
-    left = min(map(intensity, points)) / 4
+    left = min(*map(intensity, points), roofs.fp32_per_s / roofs.bytes_per_s) / 4
     right = 4 * max(*map(intensity, points), roofs.tf32_per_s / roofs.bytes_per_s)
     data = marks.by_variant(log, points, intensity, rate)
     for name, peak, dash in (
@@ -128,8 +128,8 @@ def _bandwidth_view(log: Log, timed: list[Point], roofs: Roofs) -> list[theme.Pa
     data.append(marks.guide("torch's copy", ends, [roofs.bytes_per_s / 1e9] * 2, "solid"))
     figure = theme.figure(
         data,
-        f"{log.subject}: every config under the card's memory roof",
-        marks.provenance(log),
+        f"{log.subject}: every config against the card's memory roof",
+        f"{marks.provenance(log)} A kernel that only reads or only writes can pass a copy.",
         xaxis=marks.log_axis("MB that the problem needs moved", data, "x"),
         yaxis=theme.axis("GB per second", rangemode="tozero"),
     )

@@ -86,9 +86,10 @@ def test_an_in_place_kernel_gets_fresh_inputs_with_their_strides():
 
 
 def test_a_worker_killed_from_outside_is_not_blamed_on_the_config(tmp_path):
-    def killed_once(x, marker=str(tmp_path / "killed")):
-        if x.device.type != "meta" and not os.path.exists(marker):  # noqa: PTH110
-            os.mkdir(marker)  # noqa: PTH102
+    def killed_once(x, marker=tmp_path / "killed"):
+        is_the_checked_call = torch.are_deterministic_algorithms_enabled()
+        if is_the_checked_call and not marker.exists():
+            marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return double(x)
 
