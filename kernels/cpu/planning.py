@@ -81,7 +81,7 @@ def _find_uses(region: Region) -> set[str]:
     needed: set[str] = set()
     for block in reversed(region.values()):
         for op in reversed(block.ops):
-            op.used = not needed.isdisjoint(op.results)
+            op.used = op.name == "atomic_poll" or not needed.isdisjoint(op.results)
             if (op.used or op.compute is None) and not is_mark(op):
                 needed.update(op.operands)
             for inner in op.regions:

@@ -74,6 +74,8 @@ def result_findings(unwritten: Unwritten, result: Any, launches: Sequence[Launch
 def _tensors_in(value: Any, label: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
         yield label, value
+    elif isinstance(value, np.ndarray) and isinstance(value.base, torch.Tensor):
+        yield label, value.base
     elif depth and isinstance(value, tuple | list | Mapping):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _tensors_in(item, f"{label}[{key!r}]", depth - 1)

@@ -41,24 +41,23 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
         if tensor.device.type == "cpu":
             check_elements("an argument", tensor.numel())
 
-    tracer, result = _Tracer(), None
+    tracer, result, error = _Tracer(), None, None
     try:
         with contextlib.suppress(_Stopped), executing(tracer), tracer.unwritten:
             result = fn(*args, **kwargs)
-    except Exception:
-        # Garbage from a kernel's mistake can trip the code after it, as in a check of the result.
-        if not tracer.findings and not tracer.refusal:
-            raise
-        tracer.stopped = True
+    except Exception as raised:
+        error = raised
     if tracer.refusal:
-        raise tracer.refusal from None
+        raise tracer.refusal
+    findings = tracer.findings
+    if not tracer.stopped:
+        left = garbage.result_findings(tracer.unwritten, result, tracer.launches)
+        findings += _unexplained(left, findings)
+    # A kernel's mistake can trip the code after it, such as a check of the result.
+    if error is not None and not findings:
+        raise error
     _warn_of_untraced(tracer)
-    if tracer.stopped:
-        return Trace(None, tuple(tracer.launches), tuple(tracer.findings))
-    left = garbage.result_findings(tracer.unwritten, result, tracer.launches)
-    return Trace(
-        result, tuple(tracer.launches), (*tracer.findings, *_unexplained(left, tracer.findings))
-    )
+    return Trace(None if tracer.stopped else result, tuple(tracer.launches), tuple(findings))
 
 
 def _warn_of_untraced(tracer: "_Tracer") -> None:
