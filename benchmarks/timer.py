@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -26,6 +27,7 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU")
     calls = {op.name: partial(op.function, *op.workloads[0].build("cuda")) for op in OPS.values()}
+    pairs: dict[str, tuple[Callable[[], object], ...]]
     pairs = {name: (call, call) for name, call in calls.items()}
     # do_bench would count the pause, so it is given the same launches without one.
     x = torch.randn(2**24, device="cuda")
