@@ -28,6 +28,27 @@ def test_each_op_has_a_notebook_that_climbs_its_whole_ladder(op):
     assert all(f'"{rung}"' in text(path, "code") for rung in kernels.VARIANTS[op])
 
 
+@pytest.mark.parametrize(
+    ("op", "rung"), [(op, rung) for op, ladder in kernels.VARIANTS.items() for rung in ladder]
+)
+def test_one_wrong_element_from_any_rung_fails_its_notebook(op, rung, monkeypatch):
+    right = getattr(kernels, op)
+
+    def wrong(*args, variant=None, **kwargs):
+        result = right(*args, variant=variant, **kwargs)
+        result.view(-1)[-1] += variant == rung
+        return result
+
+    monkeypatch.setattr(kernels, op, wrong)
+    (path,) = FOLDER.glob(f"*_{op}.ipynb")
+    code = ["".join(cell["source"]) for cell in cells(path, "code")]
+    opening = [code[0], *(cell for cell in code if re.search("^ladder = |in ladder:", cell, re.M))]
+    namespace = {}
+    with pytest.raises(AssertionError):
+        exec("\n".join(opening), namespace)
+    assert namespace["rung"] == rung
+
+
 @each_notebook
 def test_it_states_its_goals_and_length_and_links_to_the_next(path):
     opening = "".join(cells(path, "markdown")[0]["source"])

@@ -1,7 +1,9 @@
 """Judges an answer: every case from the smallest up, and then the budgets."""
 
+import io
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import redirect_stdout
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -48,7 +50,7 @@ class Verdict:
     passed: bool
     message: str
     attempt: Attempt | None = None  # the case to draw
-    view: str | None = field(default=None, kw_only=True)  # for a broken budget: where it went
+    view: str | None = None  # for a broken budget, the view that shows where it went
 
     def __bool__(self) -> bool:
         return self.passed
@@ -83,7 +85,9 @@ def check(exercise: "Exercise", answer: object) -> Verdict:
 
 def _judge(exercise: "Exercise", kernel: Any, names: Mapping[str, str]) -> Verdict:
     def run(sizes: Sizes, case: Case) -> Attempt:
-        return Attempt(sizes, case, names, trace(case.launch, kernel, names))
+        # Dozens of cases would bury the verdict in tl.device_print's lines. The trace keeps them.
+        with redirect_stdout(io.StringIO()):
+            return Attempt(sizes, case, names, trace(case.launch, kernel, names))
 
     cases = smallest_first(exercise.make_case, exercise.sizes)
     for sizes, case in cases:
@@ -94,7 +98,8 @@ def _judge(exercise: "Exercise", kernel: Any, names: Mapping[str, str]) -> Verdi
             # The smallest case has one element, which shows nothing of what is wanted.
             example = run(*max(cases, key=lambda pair: _makes_a_good_example(pair[1])))
             if not example.findings and not _writes(example):
-                return Verdict(exercise, False, "Your kernel writes nothing yet.", example)
+                message = "Your kernel writes nothing yet, and only what it writes is its result."
+                return Verdict(exercise, False, message, example)
         return Verdict(exercise, False, f"With {describe(sizes)}: {mistake}", attempt)
 
     spending = []

@@ -24,7 +24,8 @@ class Feedback(Panel):
         self.hint.on_click(self._next_hint)
         self.solution.on_click(self._show_solution)
         buttons = ipywidgets.HBox([self.solution] if verdict.passed else [self.hint, self.solution])
-        super().__init__([*_explanation(verdict), buttons, self.help], text=verdict.headline)
+        rows = [*_explanation(verdict), *_printout(verdict), buttons, self.help]
+        super().__init__(rows, text=verdict.headline)
         self._redraw()
 
     def _next_hint(self, _button: object) -> None:
@@ -59,6 +60,15 @@ def _explanation(verdict: Verdict) -> list[ipywidgets.Widget]:
     if verdict.view:
         return [FigureView(note), lab.show(attempt.trace, verdict.view)]
     return [FigureView(note, comparison(attempt))]
+
+
+def _printout(verdict: Verdict) -> list[FigureView]:
+    launches = verdict.attempt.trace.launches if verdict.attempt else ()
+    return [
+        FigureView(_note("In this case, your kernel printed:"), listing(text, short=True))
+        for launch in launches
+        if (text := "\n".join(launch.printed))
+    ]
 
 
 def _note(text: str, tone: str = "plain") -> str:

@@ -63,6 +63,13 @@ def test_the_picture_of_a_long_vector_moves_to_the_mistake():
     assert "Only the cells" in figure["layout"]["title"]["text"]
 
 
+def test_printing_shows_for_the_failing_case_alone(capsys):
+    answer = COPY.solution.replace("tl.program_id(0) * BLOCK + ", "")
+    verdict = COPY.check(answer + '    tl.device_print("lane", index)\n')
+    assert capsys.readouterr().out == ""
+    assert "your kernel printed" in str(shown(Feedback(verdict)))
+
+
 def test_an_answers_text_stays_text():
     markup = "<img src=x onerror=alert(1)>"
     (note, *_) = shown(Feedback(COPY.check(f"raise ValueError('`{markup}`')")))
