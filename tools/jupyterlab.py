@@ -130,6 +130,7 @@ class Notebook:
             self.page.evaluate(f"{cells}.scrollToItem({index}, 'start')")
             self.page.wait_for_timeout(300)
             if found.is_visible():
+                found.scroll_into_view_if_needed()
                 return found
         raise LookupError(f"no cell shows {selector}")
 

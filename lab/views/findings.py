@@ -8,15 +8,15 @@ import numpy as np
 from lab.costs import accesses_to
 from lab.tracing.records import Finding, Launch, Site, Tensor, Trace
 from lab.views import theme
-from lab.views.planes import Plane
-from lab.views.sheets import Sheet, blank, sheets_figure
+from lab.views.planes import Plane, Window
+from lab.views.sheets import Sheet, blank, records, sheets_figure
 from lab.views.source import listing
 from lab.views.tiling import (
     COLOURS,
     FAULTY,
-    OTHERS_COLOUR,
+    PALETTE,
     SEVERAL,
-    access_legend,
+    VERBS,
     light_up,
     program_name,
     tiling_view,
@@ -65,44 +65,60 @@ def _guilty_lines(sites: Sequence[Site], launch: Launch | None) -> list[str]:
 
 
 def _marked_cells(finding: Finding, tensor: Tensor, launch: Launch | None) -> theme.Figure:
-    plane = Plane.of(tensor)
+    plane, mark = Plane.of(tensor), _MARKS.get(finding.kind, "at fault")
     true = plane.place(finding.offsets)
     rows, columns = plane.within_reach(true)
     window = plane.window((rows, columns))
     values, details = blank(window), dict[int, str]()
-    legend = [theme.swatch(_MARKS.get(finding.kind, "at fault"), theme.FAULT, "square-x")]
-    subtitle = ""
-    if launch is not None and finding.program is not None:
-        if finding.other_program is not None:
-            others = launch.accesses_of(finding.other_program)
-            light_up(window, others, values, details)
-            values[values > 0] = SEVERAL
-            colour = OTHERS_COLOUR
-            legend.append(theme.swatch(f"program {finding.other_program} touches", colour))
-        own = [each for each in launch.accesses_of(finding.program) if each.tensor == tensor.name]
-        light_up(window, own, values, details)
-        legend += access_legend(own, f"program {finding.program}")
-        lane = "" if finding.lane is None else f", lane {finding.lane}"
-        subtitle = f"First seen in {program_name(launch, finding.program)}{lane}."
-    elif launch is not None and launch.tensors.get(tensor.name) is tensor:
-        values[window.hits(accesses_to(launch, tensor.name, "store", "atomic")).cells] = SEVERAL
-        legend.append(theme.swatch("written by some program", OTHERS_COLOUR))
-    if (rows != true[0]).any() or (columns != true[1]).any():
-        subtitle += " Addresses far outside are drawn at the picture's edge."
+    meanings = _surroundings(finding, launch, window, values, details) if launch else {}
 
     cells = window.cells((rows, columns))
     shown = cells >= 0
     values[cells[shown]] = FAULTY
     guilty = _guilty_lanes(finding, launch)
-    for cell, offset in zip(cells[shown].tolist(), finding.offsets[shown].tolist(), strict=True):
-        who = guilty.get(offset) or details.get(cell, "")
-        details[cell] = f"offset {offset}: {_MARKS.get(finding.kind, 'at fault')}<br>{who}"
+    for cell, offset in records(cells[shown], finding.offsets[shown]):
+        details[cell] = f"offset {offset}: {mark}<br>{guilty.get(offset) or details.get(cell, '')}"
     crossed = np.flatnonzero(window.cells((np.floor(rows), np.floor(columns))) >= 0)[:MOST_CROSSES]
-    sheet = Sheet(window, values, details, COLOURS, (rows[crossed], columns[crossed]))
+
+    subtitle = ""
+    if launch is not None and finding.program is not None:
+        lane = "" if finding.lane is None else f", lane {finding.lane}"
+        subtitle = f"First seen in {program_name(launch, finding.program)}{lane}. "
+    if (rows != true[0]).any() or (columns != true[1]).any():
+        subtitle += "Addresses far outside are drawn at the picture's edge."
     count = len(finding.offsets)
-    what = f"{count:,} {'address' if count == 1 else 'addresses'}"
-    title = f"{tensor.name}: {what} {_MARKS.get(finding.kind, 'at fault')}"
-    return sheets_figure([sheet], title, subtitle.strip(), legend)
+    return sheets_figure(
+        [Sheet(window, values, details, COLOURS, (rows[crossed], columns[crossed]))],
+        f"{tensor.name}: {count:,} address{'es' * (count > 1)} {mark}",
+        subtitle,
+        [
+            theme.swatch(mark, theme.FAULT, "square-x"),
+            *(
+                theme.swatch(name, PALETTE[value])
+                for value, name in meanings.items()
+                if value in values
+            ),
+        ],
+    )
+
+
+def _surroundings(
+    finding: Finding, launch: Launch, window: Window, values: np.ndarray, details: dict[int, str]
+) -> dict[int, str]:
+    """Colour what the programs involved did rightly, and say what each value means."""
+    tensor = window.plane.tensor
+    if finding.program is None:
+        if launch.tensors.get(tensor.name) is tensor:
+            values[window.hits(accesses_to(launch, tensor.name, "store", "atomic")).cells] = SEVERAL
+        return {SEVERAL: "written by some program"}
+    if finding.other_program is not None:
+        light_up(window, launch.accesses_of(finding.other_program), values, details)
+        values[values > 0] = SEVERAL
+    light_up(window, launch.accesses_of(finding.program), values, details)
+    own = {
+        value: f"program {finding.program} {verb}" for value, verb in enumerate(VERBS.values(), 1)
+    }
+    return own | {SEVERAL: f"program {finding.other_program} touches"}
 
 
 def _guilty_lanes(finding: Finding, launch: Launch | None) -> dict[int, str]:

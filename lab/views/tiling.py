@@ -21,9 +21,8 @@ FAULTY, SEVERAL, FIRST_PALE, FIRST_SHADE = 4, 5, 6, 9
 OTHERS_COLOUR = "rgba(128,128,128,0.42)"
 _PALE = ("#7fc0f2", "#f7cf6e", "#ebb3d2")
 _SHADES = [translucent(colour, 0.5) for colour in theme.SERIES]
-COLOURS = theme.categories(
-    [theme.EMPTY, *theme.ACCESS.values(), theme.FAULT, OTHERS_COLOUR, *_PALE, *_SHADES]
-)
+PALETTE = (theme.EMPTY, *theme.ACCESS.values(), theme.FAULT, OTHERS_COLOUR, *_PALE, *_SHADES)
+COLOURS = theme.categories(PALETTE)
 
 
 def tiling_view(launch: Launch, program: int = 0, clickable: bool = False) -> list[theme.Part]:

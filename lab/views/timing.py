@@ -63,7 +63,7 @@ def timing_view(
         where = f" ({pinned.workload})" * (pinned.workload != reading.workload)
         bars.append(_Bar(f"pinned{where}", pinned.timing, theme.PINNED, _setting(pinned)))
     bars += [
-        _Bar(f"best {name}", timing, _OTHER, _setting(best))
+        _Bar(f"{name}, best tried", timing, _OTHER, _setting(best))
         for name, (best, timing) in _best_of_each(known).items()
         if name != reading.variant
     ]

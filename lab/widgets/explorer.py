@@ -26,6 +26,8 @@ def explore(
     workload: str | None = None,
     space: Mapping[str, Iterable[Any]] | None = None,
     reference: Callable[..., Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
     workloads: Any = None,
     **kwargs: Any,
 ) -> "Explorer":
@@ -37,17 +39,19 @@ def explore(
     `explore(launch, x, y, space={"BLOCK": [32, 64, 128]})` opens your own launcher, which is
     called as `launch(x, y, **kwargs, **config)` on copies of the inputs. Without `space`, its
     parameters named like BLOCK, TILE, num_warps and num_stages get sliders. `reference(x, y)`
-    gives the right answer, and `workloads` are larger inputs to time, as in `lab.sweep`.
+    gives the right answer, within `rtol` and `atol`, and `workloads` are larger inputs to time,
+    all as in `lab.sweep`.
 
     `view`, `config` and `workload` choose the tab, the knobs and the timed input to start with.
     """
     op = find_op(target)
+    judging = {"reference": reference, "rtol": rtol, "atol": atol, "workloads": workloads}
     if op is None:
         assert not isinstance(target, str)
         starts = {**kwargs, **(config or {})}
-        chosen = targets.of_launcher(target, args, starts, space, reference, workloads)
+        chosen = targets.of_launcher(target, args, starts, space, **judging)
         return Explorer(chosen, variant, None, view, workload)
-    for name, value in (("space", space), ("reference", reference), ("workloads", workloads)):
+    for name, value in {"space": space, **judging}.items():
         if value is not None:
             raise TypeError(f"{name}= is for a launcher of your own; {op.name} brings its own")
     return Explorer(targets.of_op(op, args, kwargs), variant, config, view, workload)

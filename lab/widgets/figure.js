@@ -114,9 +114,9 @@ export function mount({ model, el }) {
     const color = getComputedStyle(el).color;
     const width = page.clientWidth;
     const key = JSON.stringify([figure, color, width]);
-    if (!width || slot.drawn === key) return;
     const { data, layout = {} } = figure;
     slot.style.minHeight = `${layout.height ?? 0}px`;
+    if (!width || slot.drawn === key) return;
     const Plotly = await shared.promise;
     const isNew = !slot.data;
     const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#888", activecolor: color };
@@ -164,12 +164,15 @@ export function mount({ model, el }) {
   }
 
   let width = 0;
-  const resized = new ResizeObserver(() => {
+  function checkWidth() {
     if (page.clientWidth && page.clientWidth !== width) {
       width = page.clientWidth;
       requestAnimationFrame(draw);
     }
-  });
+  }
+  const resized = new ResizeObserver(checkWidth);
+  // A cell that is out of sight reports no size, but should be ready when it is scrolled to.
+  for (const ms of [500, 2000, 8000]) setTimeout(checkWidth, ms);
   // JupyterLab names the theme on <body> before the theme's style sheet has arrived.
   const rethemed = new MutationObserver(() => [0, 500, 2000].map((ms) => setTimeout(draw, ms)));
   const name = () => nameSliders(el);

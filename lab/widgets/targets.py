@@ -86,6 +86,8 @@ def of_launcher(
     kwargs: Mapping[str, Any],
     space: Mapping[str, Iterable[Any]] | None,
     reference: Callable[..., Any] | None,
+    rtol: float | None,
+    atol: float | None,
     workloads: Any,
 ) -> Target:
     if is_jitted(launcher) or not callable(launcher):
@@ -106,7 +108,7 @@ def of_launcher(
 
     def expected() -> Check:
         assert reference is not None
-        return close_to(reference(*subjects.moved(own[0], "cpu")))
+        return close_to(reference(*subjects.moved(own[0], "cpu")), rtol, atol)
 
     def call(variant: str, config: Mapping[str, Any], values: Mapping[str, Any]) -> Call:
         given, named = subjects.moved(own, "cpu")
@@ -115,7 +117,9 @@ def of_launcher(
 
     def subject() -> subjects.Subject:
         timed = {OWN_INPUT: own[0]} if workloads is None else workloads
-        return subjects.of_launcher(functools.partial(launcher, **fixed), timed, reference)
+        return subjects.of_launcher(
+            functools.partial(launcher, **fixed), timed, reference, rtol, atol
+        )
 
     rungs = {name: Rung("", tuple(knobs.values()))}
     return Target(name, rungs, (), call, lambda: fingerprint(launcher), subject)

@@ -95,7 +95,8 @@ def test_an_error_shows_and_the_next_move_recovers():
 def test_findings_open_first_and_a_wrong_result_is_named():
     assert lab.explore(double, torch.ones(70), slack=2).controls["view"].value == "findings"
     assert "The result is wrong" in seen(lab.explore(double, torch.ones(70), reference=torch.neg))
-    assert "wrong" not in seen(lab.explore(double, torch.ones(70), reference=lambda x: 2 * x))
+    nearly = lab.explore(double, torch.ones(70), reference=lambda x: 2.01 * x, rtol=0.01, atol=0)
+    assert "wrong" not in seen(nearly)
 
 
 def test_the_users_inputs_are_never_changed():
