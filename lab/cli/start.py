@@ -13,12 +13,11 @@ from lab.cli.init import course_notebooks
 OPTIONS = (
     "--ip=127.0.0.1",
     "--allow-root",
-    "--log-level=WARN",  # leaves the address as the only thing printed
-    # The course needs no network, and neither should the page around it.
-    "--LabApp.news_url=None",
-    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    "--LabApp.extension_manager=readonly",
+    "--log-level=WARN",  # so that the address is not buried
+    "--LabApp.extension_manager=readonly",  # the usual one asks PyPI
 )
+# Turns off JupyterLab's news and its check for updates, for which there is no option.
+CONFIG = Path(__file__).with_name("jupyter")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,8 +46,12 @@ def run(arguments: argparse.Namespace) -> NoReturn:
         options.append("--no-browser")
 
     print(f"Starting JupyterLab in {folder.resolve()}. Stop it with Ctrl-C, twice.", flush=True)
-    # Notebooks must run in this environment, even if the user has another `python3` kernel.
-    environment = {**os.environ, "JUPYTER_PREFER_ENV_PATH": "1"}
+    config = filter(None, [os.environ.get("JUPYTER_CONFIG_PATH"), str(CONFIG)])
+    environment = {
+        **os.environ,
+        "JUPYTER_CONFIG_PATH": os.pathsep.join(config),
+        "JUPYTER_PREFER_ENV_PATH": "1",  # even if the user has another kernel named python3
+    }
     os.execve(sys.executable, [sys.executable, "-m", "jupyterlab", *options], environment)
 
 

@@ -33,7 +33,7 @@ def test_the_printed_address_opens_the_course_and_needs_its_token(tmp_path):
                 page.set_default_timeout(PATIENCE_MS)
                 page.goto(address[0])
                 page.locator(".jp-DirListing-item").first.dblclick()
-                page.get_by_text("Goals:").wait_for()
+                page.locator("strong", has_text="Goals:").wait_for()
                 assert not page.get_by_text("Jupyter news").count()
         finally:
             server.terminate()
