@@ -1,5 +1,6 @@
 """histc's own view: the data, the bin edges, and the counts as they build up program by program."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from lab.tracing.records import Launch
 from lab.views import theme
 from lab.views.sheets import translucent
 
-MOST_POINTS, MOST_EDGES = 1200, 128
+MOST_POINTS, MOST_EDGES, MOST_BARS = 1200, 128, 256
 
 
 def counts_into_bins(launch: Launch) -> bool:
@@ -29,10 +30,14 @@ def histogram_view(launch: Launch, program: int = 0) -> list[theme.Part]:
     if x is None:
         return [theme.note("A launch this large is traced without its values; use fewer elements.")]
     lo, hi = launch.scalars["lo"], launch.scalars["hi"]
-    edges = np.linspace(lo, hi, bins + 1)
     reference = true_counts(torch.tensor(x), bins, lo, hi).numpy()
     earlier, own = _added(launch, program)
-    step = -(-x.size // MOST_POINTS)
+    title = _title(launch, program, earlier + own, reference)
+    merged, step = math.ceil(bins / MOST_BARS), math.ceil(x.size / MOST_POINTS)
+    starts = np.arange(0, bins, merged)
+    margin = 0.5 * (lo == hi)  # constant data has a bin of no width
+    edges = np.linspace(lo - margin, hi + margin, bins + 1)[[*starts, bins]]
+    reference, earlier, own = (np.add.reduceat(each, starts) for each in (reference, earlier, own))
     outline = {
         "type": "scatter",
         "mode": "lines",
@@ -43,24 +48,29 @@ def histogram_view(launch: Launch, program: int = 0) -> list[theme.Part]:
         "hoverinfo": "skip",
     }
     data = [
-        *_edge_lines(edges, x.size),
+        _edge_lines(edges, x.size),
         *_points(launch, x.ravel(), program, step),
         _bars(
-            "added by earlier programs", translucent(theme.ATOMIC, 0.45), edges, earlier, reference
+            "added by earlier programs",
+            translucent(theme.ATOMIC, 0.45),
+            edges,
+            starts,
+            earlier,
+            reference,
         ),
-        _bars(f"added by program {program}", theme.ATOMIC, edges, own, reference),
+        _bars(f"added by program {program}", theme.ATOMIC, edges, starts, own, reference),
         outline,
     ]
-    done = earlier + own
-    verdict = "equal to the reference" if (done == reference).all() else "of the reference's"
-    total = "" if (done == reference).all() else f" {reference.sum():,}"
+    subtitle = (
+        f"{theme.counted(bins, 'bin')} from {lo:g} to {hi:g}. A GPU runs the programs in any order."
+        + f" One value in {step} is drawn." * (step > 1)
+        + f" Each bar adds up {merged} bins." * (merged > 1)
+    )
     return [
         theme.figure(
             data,
-            f"After program {program} (the last is {launch.programs - 1}): "
-            f"{done.sum():,} values counted, {verdict}{total}",
-            f"{bins} bins from {lo:g} to {hi:g}. A GPU runs the programs in any order."
-            + f" One value in {step} is drawn." * (step > 1),
+            title,
+            subtitle,
             height=330,
             barmode="stack",
             xaxis=theme.axis("value", showgrid=False),
@@ -68,6 +78,13 @@ def histogram_view(launch: Launch, program: int = 0) -> list[theme.Part]:
             yaxis2=theme.axis("x_ptr: index", domain=[0.6, 1], range=[x.size, 0], showgrid=False),
         )
     ]
+
+
+def _title(launch: Launch, program: int, counts: np.ndarray, reference: np.ndarray) -> str:
+    opening = f"After {program + 1:,} of {theme.counted(launch.programs, 'program')}"
+    if (counts == reference).all():
+        return f"{opening}: {counts.sum():,} values counted, equal to the reference"
+    return f"{opening}: {counts.sum():,} values counted, of the reference's {reference.sum():,}"
 
 
 def _added(launch: Launch, program: int) -> tuple[np.ndarray, np.ndarray]:
@@ -116,10 +133,10 @@ def _points(launch: Launch, x: np.ndarray, program: int, step: int) -> list[dict
     ]
 
 
-def _edge_lines(edges: np.ndarray, length: int) -> list[dict[str, Any]]:
-    step = -(-(len(edges) - 1) // MOST_EDGES)
+def _edge_lines(edges: np.ndarray, length: int) -> dict[str, Any]:
+    step = math.ceil((len(edges) - 1) / MOST_EDGES)
     shown = edges[::step].tolist()
-    line = {
+    return {
         "type": "scatter",
         "mode": "lines",
         "name": "bin edge" if step == 1 else f"one bin edge in {step}",
@@ -129,11 +146,15 @@ def _edge_lines(edges: np.ndarray, length: int) -> list[dict[str, Any]]:
         "line": {"color": theme.GRID, "width": 1},
         "hoverinfo": "skip",
     }
-    return [line]
 
 
 def _bars(
-    name: str, colour: str, edges: np.ndarray, counts: np.ndarray, reference: np.ndarray
+    name: str,
+    colour: str,
+    edges: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
+    reference: np.ndarray,
 ) -> dict[str, Any]:
     return {
         "type": "bar",
@@ -141,7 +162,7 @@ def _bars(
         "x": (edges[:-1] + edges[1:]) / 2,
         "y": counts,
         "width": 0.9 * (edges[1] - edges[0]),
-        "customdata": np.transpose([np.arange(len(counts)), reference]),
+        "customdata": np.transpose([starts, reference]),
         "marker": {"color": colour},
         "hovertemplate": f"bin %{{customdata[0]}}: %{{y:,}} {name}<br>"
         "the reference has %{customdata[1]:,}<extra></extra>",

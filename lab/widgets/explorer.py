@@ -48,6 +48,8 @@ def explore(
     judging = {"reference": reference, "rtol": rtol, "atol": atol, "workloads": workloads}
     if op is None:
         assert not isinstance(target, str)
+        if not isinstance(config, Mapping | None):
+            raise TypeError(f"config={config!r} is not a dict; try config={{'BLOCK': 128}}")
         starts = {**kwargs, **(config or {})}
         chosen = targets.of_launcher(target, args, starts, space, **judging)
         return Explorer(chosen, variant, None, view, workload)

@@ -76,7 +76,7 @@ def draw(view: str, trace: Trace, pick: Picker, main: str = "") -> list[theme.Pa
     if view == "findings" or (trace.findings and not trace.launches):
         return _findings(trace, pick)
     if not trace.launches:
-        advice = "A launcher should allocate on the device of its inputs, as torch.empty_like does."
+        advice = "Either there was no work to do, or the launcher made its own tensors on a GPU."
         return [theme.note(f"No Triton kernel was launched on CPU tensors. {advice}", "warning")]
     launch = _launch(trace, pick, main)
     if not launch.programs:

@@ -58,7 +58,8 @@ def of_op(op: Op, args: tuple[Any, ...], settings: Mapping[str, Any]) -> Target:
     else:
         known = [control.name for control in op.controls]
         for name in settings.keys() - known:
-            raise TypeError(f"{op.name} has no setting {name!r}; it has {', '.join(known)}")
+            remedy = f"it has {', '.join(known)}, and knobs go in config={{'BLOCK': 256}}"
+            raise TypeError(f"{op.name} has no setting {name!r}; {remedy}")
         inputs = tuple(
             starting_at(each, settings.get(each.name, each.default)) for each in op.controls
         )
@@ -92,8 +93,9 @@ def of_launcher(
 ) -> Target:
     if is_jitted(launcher) or not callable(launcher):
         raise TypeError(
-            f"explore needs an op's name, or the Python function that launches a kernel, not "
-            f"{launcher!r}; try explore(launch, x), where launch calls kernel[grid](...)"
+            "explore needs an op's name, or the Python function that launches a kernel, not a "
+            f"{type(launcher).__name__}; try explore(launch, x), where launch calls "
+            "kernel[grid](...)"
         )
     name = getattr(getattr(launcher, "func", launcher), "__name__", type(launcher).__name__)
     signature = inspect.signature(launcher)
@@ -159,7 +161,7 @@ def _knobs(
             raise ValueError(f"space gives {name}={offered!r}; give a list of values to try")
         start = starts.get(name)
         knob = Control(name, name, values, start if start in values else values[0])
-        given = name in kwargs and not isinstance(kwargs[name], list | range)
+        given = name in kwargs and not isinstance(kwargs[name], list | tuple | range)
         knobs[name] = starting_at(knob, kwargs[name]) if given else knob
     return knobs
 
@@ -172,7 +174,7 @@ def _usual_space(starts: Mapping[str, Any]) -> Iterator[tuple[str, Iterable[Any]
             continue
         if start is inspect.Parameter.empty:
             yield name, usual
-        elif isinstance(start, list | range):
+        elif isinstance(start, list | tuple | range):
             yield name, start
         elif type(start) is int:
             yield name, sorted({*usual, start})

@@ -13,8 +13,10 @@ from typing import Any
 import ipywidgets
 
 from kernels.variants import Refused
+from lab.compiler.cards import CARDS
 from lab.tracing.records import Trace
 from lab.views import theme
+from lab.views.findings import headline
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, encode
 from lab.widgets.recent import Recent
@@ -166,6 +168,8 @@ def _checked(picks: Mapping[str, Any]) -> Mapping[str, Any]:
         named = isinstance(value, str) and name not in ("program", "turn", "step")
         if not named and not isinstance(value, Integral):
             raise TypeError(f"{name}={value!r} is not a whole number; try {name}=0")
+        if name == "card" and value not in CARDS:
+            raise ValueError(f"there is no card {value!r}; try one of {', '.join(CARDS)}")
     return picks
 
 
@@ -181,6 +185,6 @@ def _alerts(scene: Scene, view: str) -> list[theme.Part]:
     """What is wrong, so that no view of a faulty kernel passes for one of a sound kernel."""
     alerts: list[theme.Part] = [theme.note(scene.problem, "error")] if scene.problem else []
     if scene.trace and scene.trace.launches and scene.trace.findings and view != "findings":
-        found = "; ".join(map(pages.findings.headline, scene.trace.findings))
+        found = "; ".join(map(headline, scene.trace.findings))
         alerts.append(theme.note(f"Findings: {found}. The findings view explains.", "error"))
     return alerts
