@@ -17,7 +17,7 @@ from lab.timing.records import Baseline, Machine, Point, SweepError, Trial
 from lab.timing.station import COMPILE_TIMEOUTS, SETUP_SECONDS, Station, find_gpus, machine_of
 from lab.timing.worker import Worker, WorkerDied, WorkerTimedOut
 
-_COMPILER_NICENESS = 10  # the worker that is timing must never wait for a core
+_COMPILER_NICENESS = 2  # behind the worker that is timing, yet not starved on a busy machine
 _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 T = TypeVar("T", Station, Worker)

@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import importlib
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -147,6 +148,7 @@ def _become_worker(channel: int, output: int) -> NoReturn:
 
         os.setpgid(0, 0)
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is routine, and a dump is huge
         os.set_inheritable(channel, False)
         for descriptor in (1, 2):
             os.dup2(output, descriptor)
