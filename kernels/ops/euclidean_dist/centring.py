@@ -27,9 +27,6 @@ LEAST_SQUARE = tl.constexpr(1e-30)  # below this, fp32 products start to underfl
 MOST_SQUARE = tl.constexpr(5e37)  # above this, |a + b|^2 could overflow
 
 
-C = [16, 2048, 4, 4]
-
-
 class Centred(NamedTuple):
     """The rows of x1 and then those of x2, for each batch, padded with zeros to `width`."""
 
@@ -47,12 +44,15 @@ def centre(x1: torch.Tensor, x2: torch.Tensor, multiple: int) -> Centred:
         points, units = x1.new_empty(rows, 2 * width, dtype=torch.float16), x1.new_empty(rows)
     else:
         points, units = x1.new_empty(rows, width), None
-    # Few, long rows are shared out more finely, so that every SM gets some.
-    each = min(power_of_two_from(rows // (C[3] * multiprocessors(x1.device))), C[0])
-    step = min(power_of_two_from(width), C[1] // max(each, 2))
+    if width <= 256:  # within one warp, the centre and the norms need no barrier
+        each, most, num_warps = 8, 128, 1
+    else:  # few, long rows are shared out finely, so that every SM gets some
+        each = min(power_of_two_from(rows // multiprocessors(x1.device)), 16)
+        most, num_warps = 4096 // max(each, 4), 8
+    step = min(power_of_two_from(width), most)
     scalars = n, m, depth, width, batch_strides(x1), batch_strides(x2), step, each
     grid = (batch_count(x1) * cdiv(n + m, each),)
-    run(centre_rows, grid, (x1, x2, points, norms, units), scalars, C[2])
+    run(centre_rows, grid, (x1, x2, points, norms, units), scalars, num_warps)
     return Centred(points, norms, units, width)
 
 

@@ -24,7 +24,6 @@ from kernels.ops.euclidean_dist.tiles import (
 LONE_PAIR_COST = tl.constexpr(24)  # it reuses no row, so it costs this many pairs of a tile
 PAIR_STEP = tl.constexpr(32)
 DOT_STEP = tl.constexpr(16)
-X = [64, 128, 4, 128, True]
 
 
 def repair(
@@ -37,19 +36,11 @@ def repair(
 ) -> None:
     """`flags` says, for each tile of flag_rows by flag_cols, whether it has a NaN."""
     n, m, depth = extents(x1, x2)
-    band, cols = (
-        min(max(flag_rows * X[3] // 64, flag_rows), X[3]),
-        max(flag_cols, min(X[1], 2 * flag_cols)),
-    )
-    band = max(band, flag_rows)
-    rows = min(band, X[0] // (2 if x1.dtype == torch.float64 else 1))
-    in_fp64 = X[4] and x1.dtype == torch.float32 and has_fp64_tensor_cores(out.device)
-    scalars = (
-        *(n, m, depth, batch_strides(x1), batch_strides(x2)),
-        *(sum_type(x1.dtype, cdiv(depth, STEP)), STEP, in_fp64),
-        *(flag_rows, flag_cols, band, rows, cols),
-    )
-    run(repair_tile, (tile_count(out, band, cols),), (x1, x2, out, flags), scalars, X[2])
+    rows = min(flag_rows, 32 if x1.dtype == torch.float64 else 64)  # as registers allow
+    in_fp64 = x1.dtype == torch.float32 and has_fp64_tensor_cores(out.device)
+    strides, total = (batch_strides(x1), batch_strides(x2)), sum_type(x1.dtype, cdiv(depth, STEP))
+    scalars = n, m, depth, *strides, total, STEP, in_fp64, flag_rows, rows, flag_cols
+    run(repair_tile, (tile_count(out, rows, flag_cols),), (x1, x2, out, flags), scalars)
 
 
 @triton.jit
@@ -67,47 +58,36 @@ def repair_tile(
     STEP: tl.constexpr,
     IN_FP64: tl.constexpr,
     FLAG_ROWS: tl.constexpr,
-    FLAG_COLS: tl.constexpr,
-    BAND: tl.constexpr,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
 ) -> None:
-    """A program looks after BAND rows, ROWS at a time, since most programs have nothing to do."""
-    batch, first_row, first_col = my_tile(n, m, BAND, COLS)
-    down, across = tl.cdiv(n, FLAG_ROWS), tl.cdiv(m, FLAG_COLS)
-    i = first_row // FLAG_ROWS + tl.arange(0, BAND // FLAG_ROWS)[:, None]
-    j = first_col // FLAG_COLS + tl.arange(0, COLS // FLAG_COLS)
-    flags = tl.load(flags_ptr + (batch * down + i) * across + j, (i < down) & (j < across), 0)
-    if tl.max(flags) == 0:
+    batch, first_row, first_col = my_tile(n, m, ROWS, COLS)
+    band = batch * tl.cdiv(n, FLAG_ROWS) + first_row // FLAG_ROWS
+    if tl.load(flags_ptr + band * tl.cdiv(m, COLS) + first_col // COLS) == 0:
         return
 
     inputs = x1_ptr, x2_ptr, x1_strides, x2_strides, batch
-    cols = first_col + tl.arange(0, COLS)
-    for start in range(0, BAND, ROWS):
-        rows = first_row + start + tl.arange(0, ROWS)
-        row_ptr, inside = (
-            out_ptr + (batch * n + rows[:, None]) * m,
-            (rows[:, None] < n) & (cols < m),
-        )
-        found = tl.load(row_ptr + cols, mask=inside, other=0.0)
+    rows, cols = first_row + tl.arange(0, ROWS), first_col + tl.arange(0, COLS)
+    row_ptr, inside = out_ptr + (batch * n + rows[:, None]) * m, (rows[:, None] < n) & (cols < m)
+    found = tl.load(row_ptr + cols, mask=inside, other=0.0)
+    turns = most_broken_in_a_row(found)
+    if IN_FP64 and turns * LONE_PAIR_COST > COLS:
+        found = tl.where(inside, distances_in_fp64(*inputs, rows, cols, n, m, depth), 0.0)
+        tl.store(row_ptr + cols, found, mask=inside)
         turns = most_broken_in_a_row(found)
-        if IN_FP64:
-            if turns * LONE_PAIR_COST > COLS:
-                found = tl.where(inside, distances_in_fp64(*inputs, rows, cols, n, m, depth), 0.0)
-                tl.store(row_ptr + cols, found, mask=inside)
-                turns = most_broken_in_a_row(found)
-                tl.debug_barrier()  # other threads may write these entries again
-        if turns * LONE_PAIR_COST > COLS:
-            squares = squared_distances(*inputs, rows, cols, n, m, depth, SUM, STEP)
-            tl.store(row_ptr + cols, tl.sqrt(squares), mask=inside)
-        else:
-            waiting = tl.where(found != found, tl.arange(0, COLS), COLS)
-            lane = tl.full((ROWS, 1), -1, tl.int32)
-            for _ in range(turns):  # each turn mends the next broken pair of every row
-                lane = tl.min(tl.where(waiting > lane, waiting, COLS), axis=1, keep_dims=True)
-                col, wanted = first_col + lane, lane < COLS
-                lone = pair_distances(*inputs, rows[:, None], col, wanted, depth, SUM)
-                tl.store(row_ptr + col, lone, mask=wanted)
+        tl.debug_barrier()  # other threads may write these entries again
+
+    if turns * LONE_PAIR_COST > COLS:
+        squares = squared_distances(*inputs, rows, cols, n, m, depth, SUM, STEP)
+        tl.store(row_ptr + cols, tl.sqrt(squares), mask=inside)
+    else:
+        broken = tl.where(found != found, tl.arange(0, COLS), COLS)
+        lane = tl.full((ROWS, 1), -1, tl.int32)
+        for _ in range(turns):  # each turn mends the next broken pair of every row
+            lane = tl.min(tl.where(broken > lane, broken, COLS), axis=1, keep_dims=True)
+            col, wanted = first_col + lane, lane < COLS
+            lone = pair_distances(*inputs, rows[:, None], col, wanted, depth, SUM)
+            tl.store(row_ptr + col, lone, mask=wanted)
 
 
 @triton.jit
@@ -165,5 +145,6 @@ def distances_in_fp64(
         b_squares += b * b
     norms = tl.sum(a_squares, axis=1)[:, None] + tl.sum(b_squares, axis=1)[None, :]
     squares = norms - 2 * dots
+    # The worst error of these sums, over what a square may lose.
     trusted = squares >= norms * ((depth + 16) * (2 * 2**-53 / 3e-5))
     return tl.sqrt(tl.where(trusted, squares.to(tl.float32), float("nan")))

@@ -17,7 +17,6 @@ from kernels.ops.euclidean_dist.tiles import extents, fit_tile, my_tile, tile_co
 from kernels.variants import Variant
 
 PIPELINE_BYTES = 144 * 1024  # of shared memory, for the loads that run ahead of the products
-DEPTH = [64]
 
 
 @triton.jit
@@ -84,6 +83,16 @@ def trusted_share(dtype: torch.dtype, width: int, step: int) -> float:
     return (5 * width / 16 + 8) * 2**-23 / (1.4 * torch.finfo(dtype).eps)
 
 
+def coordinates_per_turn(dtype: torch.dtype, depth: int, rows_loaded: int) -> int:
+    if rows_loaded <= 64 and depth > 1024:  # a small tile has little else to hide its loads behind
+        step = 128
+    elif dtype == torch.float64 or (dtype == torch.float32 and depth > 256):
+        step = 32  # which leaves shared memory for more programs on each SM
+    else:
+        step = 64
+    return max(16, min(step, power_of_two_from(depth)))  # a tensor core takes 16 at least
+
+
 def launch(
     x1: torch.Tensor,
     x2: torch.Tensor,
@@ -94,9 +103,7 @@ def launch(
     num_warps: int,
 ) -> None:
     n, m, depth = extents(x1, x2)
-    step = max(
-        16, min(power_of_two_from(depth), DEPTH[0] // 2 if x1.dtype == torch.float64 else DEPTH[0])
-    )
+    step = coordinates_per_turn(x1.dtype, depth, BLOCK_ROWS + BLOCK_COLS)
     points, norms, units, width = centre(x1, x2, multiple=step)
     flags = out.new_empty(tile_count(out, BLOCK_ROWS, BLOCK_COLS), dtype=torch.int32)
     room = min(PIPELINE_BYTES, shared_bytes(out.device))
@@ -108,7 +115,8 @@ def launch(
 
 
 def launch_fitted(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
-    rows, cols = fit_tile(out.shape, 64 * 128, 128, 16, multiprocessors(out.device))
+    nearly_all = multiprocessors(out.device) * 9 // 10  # 128 tiles will do for 132 SMs
+    rows, cols = fit_tile(out.shape, 64 * 128, 128, 16, nearly_all)
     launch(x1, x2, out, BLOCK_ROWS=max(rows, 16), BLOCK_COLS=max(cols, 16), num_warps=4)
 
 

@@ -62,6 +62,12 @@ def _number(name: str, value: Any) -> float:
     raise error(f"histc: {name}={value!r} is a {type(value).__name__}; pass a real number")
 
 
+def _own_range(x: torch.Tensor) -> list[float]:
+    bounds = x.new_empty(2)  # side by side, so that one copy fetches both
+    torch.aminmax(x, out=bounds.unbind())
+    return bounds.tolist()
+
+
 @functools.lru_cache(maxsize=1024)
 def _settle_range(dtype: torch.dtype, bins: int, lo: float, hi: float) -> tuple[float, float]:
     """The bounds, in the type that the bins are computed in."""
@@ -112,7 +118,7 @@ def _fill(
     counts = x.new_zeros(bins, dtype=torch.int32 if x.numel() < 2**31 else torch.int64)
     x, repeats = _distinct_elements(x)
     if lo == hi:
-        lo, hi = torch.stack(torch.aminmax(x)).tolist() if x.numel() else (0, 0)
+        lo, hi = _own_range(x) if x.numel() else (0, 0)
     lo, hi = _settle_range(x.dtype, bins, lo, hi)
     if x.numel():
         reached = counts if lo < hi else counts[bins // 2 : bins // 2 + 1]

@@ -73,7 +73,7 @@ def test_long_rows_do_not_drift(device, variant):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("depth", [32, 128, 1000, 8192])
 def test_the_tensor_cores_own_rounding_is_within_the_bound(dtype, depth):
-    """Rows at every angle to one positive row put pairs on either side of the repair threshold."""
+    """Rows at every angle to a positive row put pairs on both sides of the repair threshold."""
     common = random(1, depth).abs() + 1
     spike = torch.cat([common[:, :1] * depth**0.5, common[:, 1:]], dim=1)
     spread = torch.logspace(-2, 0, 256)[:, None] * random(256, depth, seed=1)
