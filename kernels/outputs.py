@@ -88,7 +88,7 @@ def deliver(op: str, result: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
             warnings.warn(
                 f"{op}: An output with one or more elements was resized, from "
                 f"{tuple(out.shape)} to {tuple(result.shape)}; pass an empty out= to avoid this",
-                stacklevel=4,
+                stacklevel=3,
             )
         out.resize_(result.shape)
     return out.copy_(result)

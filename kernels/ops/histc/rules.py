@@ -13,7 +13,7 @@ from kernels.dispatch import Operator
 from kernels.indexing import memory_order
 from kernels.ops.histc import LADDER, launch_fastest
 from kernels.ops.histc.binning import bound_argument
-from kernels.outputs import Layout, check_out
+from kernels.outputs import Layout, check_out, deliver
 from kernels.variants import Config
 
 _DTYPES = (*checks.FLOATS, *checks.INTEGERS)
@@ -48,7 +48,9 @@ def histc(
     if out is not None:
         check_out("histc", out, input, input.dtype, casts=False)
     counted = input.detach() if input.requires_grad else input  # counts have no gradient
-    return _HISTC(counted, bins, lo, hi, *choice, out=out)
+    # Never straight into `out`: the counters are zeroed before the data's range can prove bad.
+    counts = _HISTC(counted, bins, lo, hi, *choice)
+    return counts if out is None else deliver("histc", counts, out)
 
 
 def _number(name: str, value: Any) -> float:
@@ -115,7 +117,10 @@ def _layout(x: torch.Tensor, bins: int, *others: Any) -> Layout:
 def _fill(
     out: torch.Tensor, x: torch.Tensor, bins: int, lo: float, hi: float, variant: Any, knobs: Any
 ) -> None:
-    counts = x.new_zeros(bins, dtype=torch.int32 if x.numel() < 2**31 else torch.int64)
+    if variant is None and out.dtype == torch.float32 and x.numel() <= 2**24:
+        counts = out.zero_()  # fp32 counts this far exactly, which saves the launch that converts
+    else:
+        counts = x.new_zeros(bins, dtype=torch.int32 if x.numel() < 2**31 else torch.int64)
     x, repeats = _distinct_elements(x)
     if lo == hi:
         lo, hi = _own_range(x) if x.numel() else (0, 0)
@@ -127,7 +132,10 @@ def _fill(
             launch_fastest(*args)
         else:
             LADDER.launch(variant, knobs, *args)
-    out.copy_(counts if repeats == 1 else counts * repeats)
+    if repeats > 1:
+        out.copy_(counts * repeats)
+    elif counts is not out:
+        out.copy_(counts)
 
 
 _HISTC = Operator(
