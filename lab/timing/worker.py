@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -81,7 +82,8 @@ class Worker:
     def _start(self) -> None:
         self._nursery = nursery()
         self._channel, theirs = Pipe()
-        self._output = os.memfd_create("output")
+        with tempfile.TemporaryFile() as output:
+            self._output = os.dup(output.fileno())
         with theirs:
             self._pid = self._nursery.fork(theirs.fileno(), self._output)
         visible = {} if self._gpu is None else {"CUDA_VISIBLE_DEVICES": self._gpu}

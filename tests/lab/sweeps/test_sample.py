@@ -4,8 +4,11 @@ import json
 from pathlib import Path
 
 import pandas
+import pytest
 
 import lab
+from lab.ops import OPS
+from lab.timing.replay import recording_path
 from lab.timing.sweep_format import header_line, parse, row_line
 
 SAMPLE = Path(__file__).with_name("sample_v1.jsonl")
@@ -41,3 +44,10 @@ def test_keys_and_kinds_from_a_later_release_are_passed_over(tmp_path):
 
 def test_pandas_reads_the_points_as_the_docs_say():
     assert len(pandas.read_json(SAMPLE, lines=True).query("kind == 'point'")) == 12
+
+
+@pytest.mark.parametrize("op", [op for op in OPS if recording_path(op).exists()])
+def test_the_shipped_recordings_load_and_hold_no_failure(op):
+    points = lab.load_sweep(op).points
+    assert any(point.timing for point in points)
+    assert {point.status for point in points} <= {"ok", "refused", "out-of-resources"}
