@@ -80,6 +80,11 @@ def histc(x, bins=100, min=0, max=0):
     return torch.tensor(counts).to(x.dtype)
 
 
+REFERENCES = {
+    "histc": histc,
+}
+
+
 def assert_true_distances(got, x1, x2):
     true = torch.cdist(x1.double(), x2.double(), compute_mode="donot_use_mm_for_euclid_dist")
     assert (got.dtype, got.shape) == (x1.dtype, true.shape)
@@ -97,7 +102,7 @@ def assert_right(op, got, *args, **kwargs):
     if op == "euclidean_dist":
         assert_true_distances(got, *args)
     else:
-        reference = histc if op == "histc" else getattr(torch, op)
+        reference = REFERENCES.get(op) or getattr(torch, op)
         args = [x.cpu() if torch.is_tensor(x) else x for x in args]
         kwargs = {key: x.cpu() if torch.is_tensor(x) else x for key, x in kwargs.items()}
         assert_same_bits(got, reference(*args, **kwargs))
