@@ -141,9 +141,9 @@ def table() -> tuple[str, bool]:
         missed = ", ".join(name for name, holds in met.items() if not holds)
         all_met &= not missed
         rows.append(
-            f"| {workload} | {stock * 1e3:,.0f} ms | {small['seconds'] * 1e3:.1f} ms | {ratio:.0f}× "
-            f"| {small['mb']:.0f} MB | {growth:.1f}× the time, {large['mb']:.0f} MB "
-            f"| {f'missed: {missed}' if missed else 'met'} |"
+            f"| {workload} | {stock * 1e3:,.0f} ms | {small['seconds'] * 1e3:.1f} ms "
+            f"| {ratio:.0f}× | {small['mb']:.0f} MB | {growth:.1f}× the time, "
+            f"{large['mb']:.0f} MB | {f'missed: {missed}' if missed else 'met'} |"
         )
     return "\n".join(rows), all_met
 

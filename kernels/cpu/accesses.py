@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kernels.cpu.arrays import every
 from kernels.cpu.bounds import resolve
 from kernels.cpu.events import MemoryEvent
 from kernels.cpu.formats import HELD, STORED, fit, from_stored, to_stored, unsigned
@@ -14,9 +15,16 @@ from kernels.cpu.offsets import Value
 Update = Callable[..., np.ndarray]
 
 # The IR's numbers for them.
-_OPERATIONS = dict(enumerate("and or xor add add max min umax umin xchg".split(), start=1))
+_OPERATIONS = ("", "and", "or", "xor", "add", "add", "max", "min", "umax", "umin", "xchg")
 _SEMANTICS = {"1": "relaxed", "2": "acquire", "3": "release", "4": "acq_rel"}
 _WITHIN_PROGRAM = "2"  # scope="cta"
+
+LONG_QUEUE = 32  # lanes on one address that are quicker to accumulate than to serve in rounds
+
+
+def _swap_if_equal(old: np.ndarray, expected: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return np.where(unsigned(old) == unsigned(expected), new, old)
+
 
 _UPDATES: dict[str, Update] = {
     "and": np.bitwise_and,
@@ -25,16 +33,16 @@ _UPDATES: dict[str, Update] = {
     "add": np.add,
     "max": np.maximum,
     "min": np.minimum,
-    "umax": lambda old, x: np.maximum(unsigned(old), unsigned(x)),
-    "umin": lambda old, x: np.minimum(unsigned(old), unsigned(x)),
+    "umax": np.maximum,
+    "umin": np.minimum,
     "xchg": lambda old, x: x,
     "store": lambda old, x: x,
-    "cas": lambda old, expected, x: np.where(unsigned(old) == unsigned(expected), x, old),
+    "cas": _swap_if_equal,
 }
 
 
 def all_lanes(target: Type) -> np.ndarray:
-    return np.ones((1,) * (len(target.shape) + 1), bool)
+    return np.array(True, ndmin=len(target.shape) + 1)
 
 
 def load(
@@ -54,7 +62,7 @@ def load(
         found = from_stored(lanes.read(event.buffer.bytes.view(STORED[element])), element)
         if element == "ptr":
             found = run.call.memory.pointers(np.where(lanes.live, found, 0))
-        event.values = result = found if lanes.live.all() else np.where(lanes.live, found, result)
+        event.values = result = found if every(lanes.live) else np.where(lanes.live, found, result)
         if atomic_load:
             event.operation, event.sem = "load", _sem(op)
         run.observer.accessed(event)
@@ -127,29 +135,41 @@ def _update(
 ) -> np.ndarray | None:
     """Apply an atomic; return what each lane found, unless nothing looks at that."""
     update, element = _UPDATES[event.operation], event.element
-    if not event.result_used and isinstance(update, np.ufunc) and element != "bf16":
-        update.at(cells, offsets, *operands)
+    if event.operation in ("umax", "umin"):
+        cells, operands = unsigned(cells), [unsigned(operands[0])]
+    ufunc = update if isinstance(update, np.ufunc) and element != "bf16" else None
+    if ufunc and not event.result_used:
+        ufunc.at(cells, offsets, *operands)
         return None
 
     def serve(lanes: np.ndarray | slice) -> np.ndarray:
-        old = from_stored(cells[offsets[lanes]], element)
-        new = update(old, *(x[lanes] for x in operands))
-        cells[offsets[lanes]] = to_stored(fit(new, element), element)
+        at, given = offsets[lanes], [x[lanes] for x in operands]
+        old = from_stored(cells[at], element)
+        cells[at] = (
+            ufunc(cells[at], *given)
+            if ufunc
+            else to_stored(fit(update(old, *given), element), element)
+        )
         return old
 
     if len(offsets) <= 1:
         return serve(slice(None))
+    # The lanes on one address form a queue.
     order = np.argsort(offsets, kind="stable")
-    first = np.searchsorted(offsets[order], offsets[order])  # where each address's queue begins
+    heads = np.flatnonzero(np.append(True, np.diff(offsets[order]) != 0))
+    lengths = np.diff(np.append(heads, len(order)))
     found = np.empty(len(offsets), HELD[element])
-    if update is np.add and cells.dtype.kind == "i":
-        ahead = np.cumsum(operands[0][order]) - operands[0][order]
-        found[order] = cells[offsets[order]] + (ahead - ahead[first])
-        np.add.at(cells, offsets, operands[0])
-        return found
-    # Each round serves the next lane in every address's queue.
-    place = np.arange(len(order)) - first
-    by_round = order[np.argsort(place, kind="stable")]
-    for lanes in np.split(by_round, np.cumsum(np.bincount(place))[:-1]):
-        found[lanes] = serve(lanes)
+    if ufunc:
+        long = lengths >= LONG_QUEUE
+        for head, length in zip(heads[long], lengths[long], strict=True):
+            queue = order[head : head + length]
+            cell = offsets[queue[0]]
+            running = ufunc.accumulate(
+                np.append(cells[cell], operands[0][queue]), dtype=cells.dtype
+            )
+            found[queue], cells[cell] = running[:-1], running[-1]
+        heads, lengths = heads[~long], lengths[~long]
+    while len(heads):  # a round serves the next lane of every queue
+        found[order[heads]] = serve(order[heads])
+        heads, lengths = heads[lengths > 1] + 1, lengths[lengths > 1] - 1
     return found

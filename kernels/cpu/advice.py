@@ -39,8 +39,26 @@ _ADVICE = {
     ),
     r"Unsupported ptr type": "The first argument must be a pointer, such as x_ptr + offsets.",
     r"exceeds triton maximum": "Use smaller blocks, and loop or launch more programs.",
+    r"scf\.condition": (
+        "A `while` decides for the whole program, so its condition must be one value. Loop while "
+        "any lane has work, as in `while tl.max(b) > 0`, and hold the others with tl.where."
+    ),
+    r"cannot be indexed|__setitem__|__getitem__|unsupported tensor index": (
+        "Neither pointers nor blocks can be indexed. Use tl.load(x_ptr + i) and "
+        "tl.store(out_ptr + i, x), or pick lanes with tl.where and tl.sum."
+    ),
+    r"for \*\*": "Triton has no ** operator. Multiply, or use libdevice.pow.",
+    r"has no len\(\)": "A pointer does not know its tensor's length: pass that as an argument.",
+    r"'torch\.|module 'torch|function referenced": (
+        "A kernel can call only tl functions and other @triton.jit functions, not torch or NumPy."
+    ),
+    r"is not string": 'Print with a label first, as in tl.device_print("x", x).',
+    r"cannot cast pointer|pointer<.*> and": "That is an address. Get its value with tl.load first.",
+    r"requires at least 2 values": "Reduce a block with tl.max(x) or tl.min(x).",
+    r"calls itself": "Write a loop, or recurse on a tl.constexpr that ends it at compile time.",
+    r"copies of a body": "Use range, not tl.static_range, for a long loop.",
     r"required positional|multiple values|positional arguments? but|unrecognised": (
-        "Make the launch's arguments match the kernel's parameters."
+        "Make the call's arguments match the function's parameters."
     ),
     r"[Uu]nsupported type|failed to specialize": (
         "Pass torch tensors, numbers, booleans, None, or tuples of those. Other values must be "
@@ -50,12 +68,6 @@ _ADVICE = {
         "An integer argument that equals 1 becomes a constant. Use tl.cast(x, dtype), not x.to()."
     ),
     r"Expected dtype": "Convert the operand first, as in x.to(tl.float32).",
-    r"unsupported tensor index": (
-        "A block cannot be indexed. Load what you need, or pick it with tl.where and tl.sum."
-    ),
-    r"Unsupported function referenced|Did you forget to add @triton\.jit": (
-        "A kernel can call only tl functions and other @triton.jit functions."
-    ),
 }
 
 

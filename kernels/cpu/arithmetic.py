@@ -28,13 +28,21 @@ def _extreme(choose: np.ufunc, of_zeros: np.ufunc) -> Function:
     return extreme
 
 
-def _divide_toward_zero(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a // b if a.min() >= 0 and b.min() > 0 else (a - np.fmod(a, b)) // b
+def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Toward zero. Dividing by zero is undefined, and gives what an H100 gives: all ones."""
+    if a.min() >= 0 and b.min() > 0:
+        return a // b
+    ones = ~np.zeros_like(a)
+    if a.itemsize == 8:  # it divides small 64-bit numbers as 32-bit ones
+        ones = np.where(a >> 32 == 0, ones & 0xFFFFFFFF, ones)
+    return np.where(b == 0, ones, (a - np.fmod(a, b)) // b)
 
 
-def _remainder_toward_zero(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if not b.all():
+        return np.where(b == 0, a, np.fmod(a, b))
     # NumPy divides by a single number many times faster than it takes remainders.
-    return a - _divide_toward_zero(a, b) * b if b.size == 1 and b.all() else np.fmod(a, b)
+    return a - _divide(a, b) * b if b.size == 1 else np.fmod(a, b)
 
 
 _MATH = "exp exp2 log log2 sin cos sqrt rsqrt erf floor ceil"
@@ -64,8 +72,8 @@ SIGNED: dict[str, Function] = {
     "addi": np.add,
     "subi": np.subtract,
     "muli": np.multiply,
-    "divsi": _divide_toward_zero,
-    "remsi": _remainder_toward_zero,
+    "divsi": _divide,
+    "remsi": _remainder,
     "absi": np.abs,
     "maxsi": np.maximum,
     "minsi": np.minimum,
@@ -73,8 +81,8 @@ SIGNED: dict[str, Function] = {
     "shrsi": np.right_shift,
 }
 UNSIGNED: dict[str, Function] = {
-    "divui": np.floor_divide,
-    "remui": np.remainder,
+    "divui": _divide,
+    "remui": _remainder,
     "maxui": np.maximum,
     "minui": np.minimum,
     "shrui": np.right_shift,
@@ -93,7 +101,7 @@ _CONVERSIONS: dict[str, Function] = {
 
 # Indexed by MLIR's predicates.
 _ORDER = [np.less, np.less_equal, np.greater, np.greater_equal]
-INTEGER_TESTS = [np.equal, np.not_equal, *_ORDER, *_ORDER]
+_INTEGER_TESTS = [np.equal, np.not_equal, *_ORDER, *_ORDER]
 _FIRST_UNSIGNED_TEST = 6
 _FLOAT_TESTS: dict[int, Function] = {
     1: np.equal,
@@ -121,12 +129,9 @@ def bind(op: Op) -> Function | None:
     if function is None:
         return None
     element = op.outputs[0].element
-    if (
-        isinstance(function, np.ufunc)
-        and element not in ("bf16", "i1")
-        and not op.attributes.get("symbol")
-    ):
-        return function  # it keeps its operands' dtype
+    exact = op.name.startswith("cmp") or element not in ("bf16", "i1")
+    if exact and isinstance(function, np.ufunc) and op.name != "extern_elementwise":
+        return function  # its result has the right dtype already
     return lambda *xs: fit(function(*xs), element)
 
 
@@ -138,13 +143,16 @@ def _unfitted(op: Op) -> Function | None:
         return _reading(unsigned, UNSIGNED[name])
     if name == "cmpi":
         predicate = int(op.attributes["predicate"])
-        view = unsigned if predicate >= _FIRST_UNSIGNED_TEST else signed
-        return _reading(view, INTEGER_TESTS[predicate])
+        test = _INTEGER_TESTS[predicate]
+        if predicate >= _FIRST_UNSIGNED_TEST:
+            return _reading(unsigned, test)
+        return _reading(signed, test) if op.inputs[0].element == "i1" else test
     if name == "cmpf":
         return _FLOAT_TESTS.get(int(op.attributes["predicate"]))
     if name in ("fptosi", "fptoui"):
         kind = "i" if name == "fptosi" else "u"
-        dtype = np.dtype(f"{kind}{HELD[op.outputs[0].element].itemsize}")
+        # The GPU has no conversion to 8 bits: it clamps to 16.
+        dtype = np.dtype(f"{kind}{max(HELD[op.outputs[0].element].itemsize, 2)}")
         return lambda x: libdevice.saturate(x, dtype)
     if name == "clampf":
         ignores_nan = op.attributes["propagateNan"] == "0"

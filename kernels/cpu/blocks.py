@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -125,7 +126,7 @@ def _three_products(
 
 
 _FIXED = {"constant": _constant, "poison": _poison, "make_range": _range}
-_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "splat": lambda op, x: x.reshape(len(x), *(1,) * len(op.outputs[0].shape)),
     "unsplat": lambda op, x: x.reshape(len(x)),
     "broadcast": lambda op, x: x,

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from kernels.cpu.arrays import distinct, extremes
 from kernels.cpu.events import MemoryEvent
 from kernels.cpu.faults import Fault
 from kernels.cpu.formats import NOT_IN_NUMPY, STORED, spread
@@ -51,9 +52,7 @@ def event_of(
 
 
 def _owners(pointers: Value, mask: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    start, pattern = parts(pointers)
-    ends = int(start.min()) + int(pattern.min()), int(start.max()) + int(pattern.max())
-    first, last = ((end + (1 << SPACE - 1)) >> SPACE for end in ends)
+    first, last = ((end + (1 << SPACE - 1)) >> SPACE for end in extremes(*parts(pointers)))
     if first == last:
         yield first, mask
         return
@@ -135,8 +134,8 @@ def _out_of_bounds(frame: Frame, event: MemoryEvent, stray: np.ndarray) -> Fault
         if len(buffer.shape) > 1:
             where += f" (its shape is {buffer.shape})"
         remedy = (
-            "The mask lets too much through: compare with < and the true length, on every axis, "
-            "and for the same offsets that the pointer uses."
+            "Either the mask lets too much through or the offset is wrong. Compare with < and the "
+            "true length on every axis, and multiply each index by this tensor's own stride."
             if masked
             else "Mask the lanes past the end, as in mask=offsets < n. If the access has a mask "
             "already, check its limit, the strides and the grid."
@@ -145,5 +144,5 @@ def _out_of_bounds(frame: Frame, event: MemoryEvent, stray: np.ndarray) -> Fault
     address = f"{name} {'-' if offset < 0 else '+'} {abs(offset)}"
     problem = f"{who} {VERBS[event.kind]} {address}, {where}.{others}"
     fault = Fault("out-of-bounds", problem, remedy, event.site, program, lane)
-    fault.access, fault.offsets = event, np.unique(offsets)
+    fault.access, fault.offsets = event, distinct(offsets)
     return fault

@@ -104,7 +104,7 @@ def with_marks(compiled: Compiled, bound: Bound) -> tuple[Compiled, list[fronten
     return _cached(compiled, make)
 
 
-def _signature(kind: Any, value: Any) -> Hashable:
+def _signature(kind: Any, value: Any) -> object:
     """What the IR depends on. Alignment, which Triton specialises on too, changes no result."""
     if isinstance(kind, tuple):
         return type(value), *map(_signature, kind, value)
@@ -152,6 +152,10 @@ def _rejection(error: Exception, functions: Sequence[Any]) -> Fault:
     # Triton wraps some messages in the repr of their exception, and calls every kernel one name.
     reason = re.sub(r"""^\w+(?:Error|Exception)\((['"])(.*)\1\)$""", r"\2", reason, flags=re.DOTALL)
     reason = " ".join(reason.replace("dynamic_func", function.__name__).split()).rstrip(".")
+    if "_semantic" in reason:  # Triton's words for this speak of a missing decorator
+        reason = "this value cannot be indexed or converted here"
+    if frontend.is_recursion(error):
+        reason = "it calls itself"
     if frontend.is_static_assertion(error):
         reason = f"the static assertion fails{reason and ': '}{reason}"
     source = frontend.source_of(function)

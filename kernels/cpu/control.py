@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Sequence
 import numpy as np
 
 from kernels.cpu import accesses
+from kernels.cpu.arrays import every, some
 from kernels.cpu.effects import OTHER_OPS, POINTER_OPS
 from kernels.cpu.events import Loop
 from kernels.cpu.faults import Fault, unsupported
@@ -109,8 +110,8 @@ def _branch(
 ) -> Running:
     parts = []
     for taken, (region, passed, label) in zip((condition, ~condition), arms, strict=True):
-        if taken.any():
-            inner = frame if taken.all() else frame.narrowed(taken)
+        if some(taken):
+            inner = frame if every(taken) else frame.narrowed(taken)
             values = yield from run_region(inner, region, [inner[name] for name in passed], label)
             parts.append((taken, values))
     return reunite(parts, len(frame.programs))
@@ -129,9 +130,9 @@ class _Looping:
 
     def keep(self, going: np.ndarray, values: Sequence[Value]) -> Sequence[Value] | None:
         """Let the others leave; return the values of those that go on, or None if none does."""
-        if going.all():
+        if every(going):
             return values
-        if not going.any():
+        if not some(going):
             self.left.append((self.rows, values))
             return None
         self.left.append((self.rows[~going], [take_rows(x, ~going) for x in values]))
@@ -193,7 +194,7 @@ def _while(frame: Frame, op: Op, *carried: Value) -> Running:
         looping.begin_turn()
         going, *values = yield from run_region(looping.frame, test, after)
         memory.watchers -= probing
-        if probing and dense(going).all():
+        if probing and every(dense(going)):
             stuck = memory.changes == changes and all(map(_identical, before, values))
             fault = _stuck(looping.frame, op) if stuck else None
             if op.polls:
@@ -204,13 +205,18 @@ def _while(frame: Frame, op: Op, *carried: Value) -> Running:
 
 
 def _identical(a: Value, b: Value) -> bool:
-    return a is b or bool((unsigned(dense(a)) == unsigned(dense(b))).all())
+    return a is b or every(unsigned(dense(a)) == unsigned(dense(b)))
 
 
 def _stuck(frame: Frame, op: Op) -> Fault:
     if op.name == "while" and not op.polls:
         deed = "will never leave this loop: a whole turn changed no variable and no memory."
         remedy = "Update what the condition tests in the loop's body, as in start += BLOCK."
+        if any(kind.shape for kind in op.outputs):
+            remedy = (
+                "Update what the condition tests, in every lane. Masked lanes loop too: load them "
+                "with other= a value that has already finished."
+            )
     else:
         deed = "waits here for ever: no program that could change what it reads is left to run."
         remedy = (

@@ -33,9 +33,8 @@ def dependencies_of(kernel: Any, arguments: Iterable[Any]) -> Dependencies:
         if isinstance(value, tuple):
             for item in value:
                 follow(item)
-        elif frontend.is_jit(value) and not is_library(value.fn.__code__.co_filename):
-            if not any(value is known for known in functions):
-                functions.append(value)
+        elif _is_own_function(value) and not any(value is known for known in functions):
+            functions.append(value)
 
     follow(tuple(arguments))
     for function in functions:  # which grows meanwhile
@@ -60,6 +59,10 @@ def _names(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _names(constant)
+
+
+def _is_own_function(value: Any) -> bool:
+    return frontend.is_jit(value) and not is_library(value.fn.__code__.co_filename)
 
 
 def _is_own_module(value: Any) -> bool:

@@ -3,7 +3,7 @@
 Each takes the frame, the op and the operands, and returns no array, one, or a list of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -98,7 +98,7 @@ def _print(frame: Frame, op: Op, *values: np.ndarray) -> None:
         run.lines_printed += 1
 
 
-def _printed_lines(frame: Frame, op: Op, values: tuple[np.ndarray, ...]) -> Any:
+def _printed_lines(frame: Frame, op: Op, values: tuple[np.ndarray, ...]) -> Iterator[str]:
     call, prefix = frame.batch.run.call, op.attributes["prefix"]
     for row, program in enumerate(frame.programs):
         ids = tuple(int(i) for i in np.unravel_index(program, call.grid, order="F"))

@@ -32,6 +32,10 @@ class Fault(RuntimeError):
         self.access: MemoryEvent | None = None  # the one that was refused
         self.offsets = np.zeros(0, np.int64)  # its offending cells
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Leave the access behind when crossing to another process: it holds the whole kernel."""
+        return Fault, (self.kind, self.problem, self.remedy, self.site, self.program, self.lane)
+
     def __str__(self) -> str:
         place = f" at {self.site.file}:{self.site.line}: {self.site.text}" if self.site else ""
         return f"{self.kind}{place}\n{self.problem}\n{self.remedy}"

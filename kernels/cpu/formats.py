@@ -25,6 +25,7 @@ HELD: dict[str, np.dtype] = {
     "tile": np.dtype(np.int64),
 }
 STORED = HELD | {"bf16": np.dtype(np.uint16)}
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 FP8 = ("f8E4M3FN", "f8E5M2")
 
 # The element types of torch's dtypes, where the name alone does not give a NumPy dtype.
@@ -37,7 +38,7 @@ def signed(x: np.ndarray) -> np.ndarray:
 
 
 def unsigned(x: np.ndarray) -> np.ndarray:
-    return x.view(f"u{x.itemsize}")
+    return x.view(_UNSIGNED[x.itemsize])
 
 
 def spread(x: np.ndarray, shape: tuple[int, ...], programs: int | None = None) -> np.ndarray:
@@ -99,9 +100,9 @@ def _fp8_values(element: str) -> np.ndarray:
 
 
 def _to_fp8(x: np.ndarray, element: str, toward_zero: bool) -> np.ndarray:
-    """As on the GPU, whatever is too large becomes the largest finite value, infinity included."""
+    """As on the GPU, rounding to nearest takes even an infinity to the largest finite value."""
     values = _fp8_values(element)[:128]
-    values = values[np.isfinite(values)]
+    values = values[~np.isnan(values) if toward_zero else np.isfinite(values)]
     magnitude = np.abs(x)
     if toward_zero:
         code = np.searchsorted(values, magnitude, side="right") - 1

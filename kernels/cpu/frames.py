@@ -38,6 +38,8 @@ class Frame(dict[str, Value]):
     """A function's values, for those programs of a batch that took the same way through it."""
 
     __slots__ = ("batch", "calls", "elementwise", "parent", "programs", "rows")
+    parent: "Frame"  # of a narrowed frame
+    rows: np.ndarray
 
     def __init__(
         self,

@@ -3,6 +3,10 @@
 import ast
 import contextlib
 import functools
+import itertools
+import os
+import re
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +37,8 @@ TARGET = GPUTarget("cuda", 90, 32)
 LIBRARY = str(Path(triton.__file__).parent) + "/"
 # Before 3.8, tl.histogram looks only at a value's low bits; since, it drops what is out of range.
 HISTOGRAM_WRAPS = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8)
+# Bodies of functions and of unrolled loops in one kernel. Past this, compiling would seem to hang.
+MOST_BODIES = 1 << 14
 _MARK = "kernel-lab mark "
 
 # Launching
@@ -116,6 +122,10 @@ def line_of(function: Any, line_in_src: int = 1) -> int:
 def blame(error: BaseException, functions: Sequence[Any]) -> tuple[Any, int, str]:
     """The innermost of the functions that an error passed through, the line, and the reason."""
     function, line, reason = functions[0], line_of(functions[0]), ""
+    if isinstance(error, _Invalid):
+        reason, file, at = error.args
+        owner = next((f for f in functions if source_of(f).holds(file, at)), None)
+        return (owner, at, reason) if owner else (function, line, reason)
     link: BaseException | None = error
     while link is not None:
         if isinstance(link, triton.CompilationError):
@@ -127,6 +137,13 @@ def blame(error: BaseException, functions: Sequence[Any]) -> tuple[Any, int, str
             reason = str(link) or reason or type(link).__name__
         link = link.__cause__
     return function, line, reason
+
+
+def is_recursion(error: BaseException) -> bool:
+    """Triton either runs out of stack, or looks up the result of a function it has not finished."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return bool(re.search(r"RecursionError|KeyError\('\S+\.\w+__\S*'\)", f"{error!r} {error}"))
 
 
 def is_static_assertion(error: BaseException | None) -> bool:
@@ -161,13 +178,63 @@ def generic_ir(kernel: Any, bound: tuple[Any, Any, Any], debug: bool) -> str:
     ir.load_dialects(context)
     backend.load_dialects(context)
     codegen, modules = backend.get_codegen_implementation(options), backend.get_module_map()
-    module = ASTSource(kernel, *specialisation).make_ir(TARGET, options, codegen, modules, context)
-    if not module.verify():
-        raise ValueError("the compiler's verifier rejects the kernel, and has printed why")
+    source, bodies = ASTSource(kernel, *specialisation), itertools.count()
+
+    def visit_body(original: Any, generator: Any, statements: Any) -> None:
+        if next(bodies) > MOST_BODIES:
+            raise ValueError(f"it unrolls into more than {MOST_BODIES:,} copies of a body")
+        original(generator, statements)
+
+    with (
+        _wrapped(CodeGenerator, "visit_compound_statement", visit_body),
+        _wrapped(ir.module, "verify", _verify),
+    ):
+        module = source.make_ir(TARGET, options, codegen, modules, context)
     # MLIR prints an invalid module in the generic form, and an attribute with no dialect is a
     # harmless way to be invalid.
     module.set_attr("generic", ir.builder(context).get_bool_attr(True))
     return module.str()
+
+
+class _Invalid(Exception):
+    """The IR's verifier rejects the kernel. The arguments are the reason, the file and the line."""
+
+
+def _verify(original: Any, module: Any) -> bool:
+    """The verifier gives its reason only on stderr, where Triton then dumps the whole module."""
+    with tempfile.TemporaryFile() as captured:
+        stderr = os.dup(2)
+        try:
+            os.dup2(captured.fileno(), 2)
+            if original(module):
+                return True
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+        captured.seek(0)
+        text = captured.read().decode(errors="replace")
+    found = re.search(r'"?([^"\n]*)"?:(\d+):\d+\)*: error: (.*)', text)
+    raise _Invalid(found[3], found[1], int(found[2])) if found else _Invalid(text[:300], "", 0)
+
+
+_wrapping_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Inside, this thread's calls of a method go to wrapper(the method, *arguments)."""
+    thread = threading.get_ident()
+
+    def method(*args: Any) -> Any:
+        return wrapper(original, *args) if threading.get_ident() == thread else original(*args)
+
+    with _wrapping_lock:
+        original = getattr(owner, name)
+        try:
+            setattr(owner, name, method)
+            yield
+        finally:
+            setattr(owner, name, original)
 
 
 # Marks: after each statement, a print op that holds the variables in scope, for stepping.
@@ -192,18 +259,15 @@ def mark_number(op: Op) -> int:
     return int(op.attributes["prefix"].removeprefix(_MARK))
 
 
-_marking_lock = threading.Lock()
-
-
 @contextlib.contextmanager
 def marking(functions: Sequence[Any]) -> Iterator[list[Mark]]:
     """Kernels that this thread compiles inside get marks in these functions."""
     marks: list[Mark] = []
-    thread, enclosing = threading.get_ident(), []
+    enclosing: list[tuple[Any, ast.stmt]] = []
 
-    def visit_statements(generator: Any, statements: Any) -> None:
+    def visit_body(original: Any, generator: Any, statements: Any) -> None:
         function = generator.jit_fn
-        if threading.get_ident() != thread or not any(function is f for f in functions):
+        if not any(function is f for f in functions):
             return original(generator, statements)
         inside = [statement for owner, statement in enclosing if owner is generator]
         _mark(generator, marks, inside[-1] if inside else function.parse().body[0], True, {})
@@ -218,13 +282,8 @@ def marking(functions: Sequence[Any]) -> Iterator[list[Mark]]:
             _mark(generator, marks, statement, False, before)
         return None
 
-    with _marking_lock:
-        original = CodeGenerator.visit_compound_statement
-        CodeGenerator.visit_compound_statement = visit_statements
-        try:
-            yield marks
-        finally:
-            CodeGenerator.visit_compound_statement = original
+    with _wrapped(CodeGenerator, "visit_compound_statement", visit_body):
+        yield marks
 
 
 def _variables(scope: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

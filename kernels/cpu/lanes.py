@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernels.cpu.arrays import every, extremes
+
 SHORTEST_RUN = 8  # below this, copying runs of cells is no faster than picking them one by one
 
 
@@ -27,19 +29,19 @@ class Lanes:
 
     @property
     def offsets(self) -> np.ndarray:
-        return np.broadcast_to(np.add(self.start, self.pattern, dtype=np.int64), self.shape)
+        return self._spread(np.add(self.start, self.pattern, dtype=np.int64))
 
     @property
     def mask(self) -> np.ndarray:
-        return np.broadcast_to(self.live, self.shape)
+        return self._spread(self.live)
 
     def live_offsets(self) -> np.ndarray:
         return self.select(self.offsets)
 
     def select(self, values: np.ndarray) -> np.ndarray:
         """Of values that broadcast to `shape`, those of the live lanes, flat."""
-        values = np.broadcast_to(values, self.shape)
-        return values.reshape(-1) if self.live.all() else values[self.mask]
+        values = self._spread(values)
+        return values.reshape(-1) if every(self.live) else values[self.mask]
 
     def row(self, row: int) -> "Lanes":
         """The lanes of one program."""
@@ -48,8 +50,8 @@ class Lanes:
 
     def within(self, length: int) -> bool:
         """A quick proof that every lane, masked or not, selects one of `length` cells."""
-        low = int(self.start.min()) + int(self.pattern.min())
-        return low >= 0 and int(self.start.max()) + int(self.pattern.max()) < length
+        low, high = extremes(self.start, self.pattern)
+        return low >= 0 and high < length
 
     def read(self, cells: np.ndarray) -> np.ndarray:
         """What each lane finds, broadcastable to `shape`. A masked lane finds anything."""
@@ -62,24 +64,27 @@ class Lanes:
     def write(self, cells: np.ndarray, values: np.ndarray) -> None:
         """Store the values of the live lanes, which must all be in bounds."""
         if self._in_runs() and (length := self._live_prefix()):
-            starts = np.broadcast_to(self._run_starts(), self.shape[:-1])
+            starts = self._run_starts() + np.zeros(self.shape[:-1], np.int64)
             _windows(cells, length)[starts] = values[..., :length]
         else:
             cells[self.live_offsets()] = self.select(values)
+
+    def _spread(self, x: np.ndarray) -> np.ndarray:
+        return x if x.shape == self.shape else np.broadcast_to(x, self.shape)
 
     def _in_runs(self) -> bool:
         """Whether the lanes along the block's last axis select neighbouring cells."""
         pattern = self.pattern
         if pattern.shape[-1] < SHORTEST_RUN or self.start.shape[-1] != 1:
             return False
-        return bool((pattern[..., 1:] - pattern[..., :-1] == 1).all())
+        return every(pattern[..., 1:] - pattern[..., :-1] == 1)
 
     def _run_starts(self) -> np.ndarray:
         return np.add(self.start[..., 0], self.pattern[..., 0], dtype=np.int64)
 
     def _live_prefix(self) -> int:
         """n, if the first n lanes of every run are live and no others; otherwise 0."""
-        if self.live.all():
+        if every(self.live):
             return self.shape[-1]
         if self.live.size != self.live.shape[-1]:
             return 0

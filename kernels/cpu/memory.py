@@ -4,7 +4,6 @@ A pointer is `(k << 48) + bytes from the start of buffer k`, with k from 1. Howe
 it still names its tensor, so an overrun is caught even where it would land in a neighbour.
 """
 
-import ctypes
 import functools
 import gc
 import math
@@ -60,11 +59,17 @@ def span_of(tensor: torch.Tensor) -> int:
     return reach + 1 if tensor.numel() else 0
 
 
+class _Extent:
+    def __init__(self, address: int, length: int) -> None:
+        layout = {"shape": (length,), "typestr": "|u1", "version": 3}
+        self.__array_interface__ = {"data": (address, False), **layout}
+
+
 def bytes_at(address: int, length: int) -> np.ndarray:
     """Raw memory, as a kernel sees it: no autograd, no lazy negation, no torch op to dispatch."""
     if not length:
         return np.zeros(0, np.uint8)
-    return np.frombuffer((ctypes.c_char * length).from_address(address), np.uint8)
+    return np.asarray(_Extent(address, length))
 
 
 def has_memory(tensor: torch.Tensor) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels.cpu.arrays import extremes
 from kernels.cpu.ir import Op
 
 SMALLEST = 4096  # a sum with fewer lanes is quicker to add up than to keep apart
@@ -72,7 +73,7 @@ def _worthwhile(op: Op, a: Value, b: Value) -> bool:
 def _bounds(x: Value) -> tuple[int, int] | None:
     """Limits on the values; None if adding the parts might wrap around."""
     start, pattern = parts(x)
-    low, high = int(start.min()) + int(pattern.min()), int(start.max()) + int(pattern.max())
+    low, high = extremes(start, pattern)
     limit = 1 << 8 * start.itemsize - 1
     return (low, high) if -limit <= low and high < limit else None
 

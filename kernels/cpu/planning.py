@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernels.cpu import arithmetic, blocks, offsets, ptx
-from kernels.cpu.faults import Fault, unsupported
+from kernels.cpu.faults import unsupported
 from kernels.cpu.formats import HELD, STORED
 from kernels.cpu.frontend import is_mark
 from kernels.cpu.ir import ENTRY, Block, Cost, Module, Op, Region, walk
 
 # The lanes of a batch's widest value. More would not stay in the CPU's cache; fewer would spend
 # the time in Python. In a while loop, a batch also waits for its slowest program.
-BATCH_LANES = 1 << 17
+BATCH_LANES = 1 << 18
 LOOPING_BATCH_LANES = 1 << 15
 
 _ACCESSES = ("load", "store", "atomic_rmw", "atomic_cas", "atomic_load", "atomic_store")
@@ -30,7 +30,6 @@ class Plan:
 
 
 def plan(module: Module) -> Plan:
-    _refuse_recursion(module, module.kernel, ())
     ops = [op for function in module.functions.values() for op in walk(function)]
     for op in ops:
         _bind(op)
@@ -48,19 +47,6 @@ def plan(module: Module) -> Plan:
     certain = [op for op in module.kernel[ENTRY].ops if op.name in _ACCESSES]
     least_lanes = sum(op.inputs[0].lanes for op in certain)
     return Plan(module, 1 if waits else batch, waits, any(map(_casts_pointer, ops)), least_lanes)
-
-
-def _refuse_recursion(module: Module, function: Region, callers: tuple[str, ...]) -> None:
-    calls = {op.attributes["callee"]: op for op in walk(function) if op.name == "call"}
-    for callee, op in calls.items():
-        if callee in callers:
-            raise Fault(
-                "does-not-compile",
-                "This function calls itself, and a GPU kernel has no stack to recurse on.",
-                "Write a loop, or recurse on a tl.constexpr that ends it at compile time.",
-                op.site,
-            )
-        _refuse_recursion(module, module.functions[callee], (*callers, callee))
 
 
 def _bind(op: Op) -> None:

@@ -1,6 +1,7 @@
 """Runs all the programs of a launch, batch after batch, and lets those that wait take turns."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,7 +18,7 @@ RESIDENT = 32 * 132
 def run_programs(call: Call, observer: Observer | None) -> None:
     run = Run(call, observer or Observer(), observed=observer is not None)
     plan, total = call.compiled.plan, math.prod(call.grid)
-    unstarted = iter(range(0, total, plan.batch))
+    unstarted = _batches(total, plan.batch)
     waiting: list[tuple[np.ndarray, Running]] = []
 
     def resume(programs: np.ndarray, running: Running) -> Fault | None:
@@ -38,8 +39,7 @@ def run_programs(call: Call, observer: Observer | None) -> None:
             sweep = waiting[::-1]
             waiting.clear()
             complaints = [resume(*entry) for entry in sweep]
-            while len(waiting) < RESIDENT and (first := next(unstarted, None)) is not None:
-                programs = np.arange(first, min(first + plan.batch, total))
+            while len(waiting) < RESIDENT and (programs := next(unstarted, None)) is not None:
                 frame = Frame(Batch(run, programs), programs)
                 resume(programs, run_region(frame, plan.module.kernel, call.values))
                 complaints.append(None)
@@ -48,3 +48,12 @@ def run_programs(call: Call, observer: Observer | None) -> None:
             stuck = [complaint for complaint in complaints if complaint]
             if len(stuck) == len(complaints) and call.memory.changes == changes:
                 raise min(stuck, key=lambda fault: fault.program or 0)
+
+
+def _batches(total: int, size: int) -> Iterator[np.ndarray]:
+    # The last program often hangs over the tensor's edge, which would slow a whole batch down.
+    alone = total > size
+    for first in range(0, total - alone, size):
+        yield np.arange(first, min(first + size, total - alone))
+    if alone:
+        yield np.array([total - 1])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernels.cpu.arrays import distinct
 from kernels.cpu.bounds import VERBS
 from kernels.cpu.events import MemoryEvent
 from kernels.cpu.faults import name_lane, name_program
@@ -93,8 +94,8 @@ def _left_over(
     record = tensor_of(buffer)
     if buffer.span <= MOST_VALUES:
         record = dataclasses.replace(record, after=values_of(buffer, buffer.bytes.copy()))
-    offsets = np.unique(record.offsets()[cells])
-    first = [int(i) for i in np.argwhere(cells)[0]]
+    offsets = distinct(record.offsets()[cells])
+    first = [int(i) for i in np.unravel_index(cells.argmax(), cells.shape)]
     problem = (
         f"{np.count_nonzero(cells):,} of the {cells.size:,} elements of {label} "
         f"were never written, or come from memory that never was; the first is at {first}."

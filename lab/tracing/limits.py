@@ -4,7 +4,9 @@ All limits are on counts, never on the clock, so a busy machine gives the same f
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
@@ -16,10 +18,11 @@ MOST_LANES = 1 << 27  # of all the accesses of a trace
 MOST_TURNS = 1 << 17  # of one loop, with those of the loops inside it
 # Effort is a weighted count of the executor's steps. A unit takes about a nanosecond.
 MOST_EFFORT = 40e9
-MOST_EFFORT_IN_A_WHILE = 5e9
+MOST_EFFORT_IN_A_WHILE = 4e9
 
 RECORD_LANES = 256  # a record, however few its lanes, takes the memory of this many
-FEWEST_RUNAWAY_TURNS = 64  # a loop that hits a limit sooner is large rather than endless
+FEWEST_RUNAWAY_TURNS = 32  # a loop that hits a limit sooner is large rather than endless
+CHECK_EVERY = 8  # turns
 FORECAST_MARGIN = 4  # the first programs or turns may be the heaviest
 
 
@@ -33,9 +36,8 @@ class TooLarge(ValueError):
         )
 
 
-def check_elements(name: str, elements: int) -> None:
-    if elements > MOST_ELEMENTS:
-        raise TooLarge(f"{name} has {elements:,} elements, and the limit is {MOST_ELEMENTS:,}")
+def too_many_elements(name: str, elements: int) -> TooLarge:
+    return TooLarge(f"{name} has {elements:,} elements, and the limit is {MOST_ELEMENTS:,}")
 
 
 @dataclass(frozen=True)
@@ -55,20 +57,21 @@ class Usage:
 class Meter:
     """Counts what one launch uses, on top of the trace's earlier launches."""
 
-    def __init__(self, call: Call, earlier: Usage) -> None:
-        self._call, self._earlier = call, earlier
+    def __init__(self, call: Call, earlier: Usage, refuse: Callable[[TooLarge], NoReturn]) -> None:
+        self._call, self._earlier, self._refuse = call, earlier, refuse
         self._programs, self._retired = math.prod(call.grid), 0
         self._lanes = self._accesses = self._turns = 0
         self._at_last_retirement = earlier
         for buffer in call.memory.buffers:
-            check_elements(buffer.name, min(buffer.span, math.prod(buffer.shape)))
+            if (elements := min(buffer.span, math.prod(buffer.shape))) > MOST_ELEMENTS:
+                refuse(too_many_elements(buffer.name, elements))
         certain = self._programs * max(call.compiled.plan.least_lanes, 1)
         self._check(Usage(lanes=earlier.lanes + certain))
 
     def usage(self) -> Usage:
         cost, earlier = self._call.cost, self._earlier
-        steps = 1500 * cost.ops + 50_000 * self._accesses + 15_000 * self._turns
-        effort = steps + cost.lanes / 2 + cost.dot / 20 + 4 * self._lanes
+        steps = 2000 * cost.ops + 60_000 * self._accesses + 15_000 * self._turns
+        effort = steps + cost.lanes / 2 + cost.dot / 20 + 8 * self._lanes
         return Usage(earlier.lanes + self._lanes, self._turns, earlier.effort + effort)
 
     def accessed(self, lanes: int) -> None:
@@ -83,6 +86,9 @@ class Meter:
     def turned(self, loop: Loop, turns: int, program: int, lanes: int) -> None:
         self._turns += 1
         self._lanes += max(lanes // 32, RECORD_LANES)  # a bit for each lane, not four bytes
+        doubled = turns & (turns - 1) == 0
+        if not doubled and turns % CHECK_EVERY:
+            return
         now, entry = self.usage(), loop.notes
         # A wait is not endless while other programs keep finishing.
         if loop.polls and self._at_last_retirement.effort > entry.effort:
@@ -90,9 +96,11 @@ class Meter:
         if loop.trips is None:
             spent = now.since(entry)
             heavy = spent.effort > MOST_EFFORT_IN_A_WHILE or spent.lanes > MOST_LANES / 2
-            if spent.turns > MOST_TURNS or (heavy and (loop.polls or turns > FEWEST_RUNAWAY_TURNS)):
+            if spent.turns > MOST_TURNS or (
+                heavy and (loop.polls or turns >= FEWEST_RUNAWAY_TURNS)
+            ):
                 raise self._runaway(loop, program, f"is still in this loop after {turns:,} turns")
-        elif turns & (turns - 1) == 0:
+        elif doubled:
             forecast = now.since(entry, loop.trips / turns)
             if loop.trips > MOST_TURNS or forecast.turns > FORECAST_MARGIN * MOST_TURNS:
                 deed = f"would make {forecast.turns:,.0f} turns here; a trace allows {MOST_TURNS:,}"
@@ -111,9 +119,11 @@ class Meter:
     def _check(self, usage: Usage, margin: int = 1) -> None:
         name = self._call.kernel.__name__
         if usage.lanes > margin * MOST_LANES:
-            raise TooLarge(f"with {name}, its accesses pass the limit of {MOST_LANES:,} lanes")
+            self._refuse(
+                TooLarge(f"with {name}, its accesses pass the limit of {MOST_LANES:,} lanes")
+            )
         if usage.effort > margin * MOST_EFFORT:
-            raise TooLarge(f"with {name}, it would take the CPU more than about half a minute")
+            self._refuse(TooLarge(f"with {name}, it would take more than about half a minute"))
 
     def _runaway(self, loop: Loop, program: int, deed: str) -> Fault:
         if loop.polls:

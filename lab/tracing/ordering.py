@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernels.cpu.arrays import distinct
 from lab.tracing.records import Access, Tensor
 
 _RELEASING, _ACQUIRING = ("release", "acq_rel"), ("acquire", "acq_rel")
@@ -47,16 +48,15 @@ class Ordering:
         return bool(len(self._releases) and len(self._acquires))
 
     def _synchronising(self, atomics: Sequence[tuple[int, Access, Tensor]]) -> Iterator[_Event]:
-        watched = np.unique(
-            np.concatenate([_addresses(a, tensor) for _, a, tensor in atomics if a.result_used])
-        )
+        watched = _meeting_places(atomics)
+        if not len(watched):
+            return
         # A program that never looks at what it found cannot know that anyone came before it.
         informed: set[tuple[int, int]] = set()
         for position, access, tensor in atomics:
             addresses = _addresses(access, tensor)
-            rows = access.programs.reshape(-1, *(1,) * len(access.block))
             relevant = watched.take(np.searchsorted(watched, addresses), mode="clip") == addresses
-            programs = access.lanes.select(rows)[relevant].tolist()
+            programs = _programs(access)[relevant].tolist()
             for pair in dict.fromkeys(zip(programs, addresses[relevant].tolist(), strict=True)):
                 if access.result_used:
                     informed.add(pair)
@@ -118,3 +118,23 @@ class Ordering:
 
 def _addresses(access: Access, tensor: Tensor) -> np.ndarray:
     return tensor.address + access.lanes.live_offsets() * tensor.itemsize
+
+
+def _programs(access: Access) -> np.ndarray:
+    return access.lanes.select(access.programs.reshape(-1, *(1,) * len(access.block)))
+
+
+def _meeting_places(atomics: Sequence[tuple[int, Access, Tensor]]) -> np.ndarray:
+    """The addresses that several programs use, and whose value one of them looks at."""
+    addresses = [_addresses(access, tensor) for _, access, tensor in atomics]
+    looked_at = [
+        x for x, (_, access, _) in zip(addresses, atomics, strict=True) if access.result_used
+    ]
+    everyone = np.concatenate(addresses)
+    order = np.argsort(everyone, kind="stable")
+    everyone, programs = (
+        everyone[order],
+        np.concatenate([_programs(a) for _, a, _ in atomics])[order],
+    )
+    shared = everyone[1:][(np.diff(everyone) == 0) & (np.diff(programs) != 0)]
+    return np.intersect1d(distinct(shared), distinct(np.concatenate(looked_at)), assume_unique=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernels.cpu.arrays import distinct
 from kernels.cpu.bounds import VERBS
 from kernels.cpu.faults import name_lane, name_program
 from kernels.cpu.lanes import Lanes
@@ -18,7 +19,8 @@ from lab.tracing.ordering import Ordering
 from lab.tracing.records import Access, Finding, Launch
 
 MOST_FINDINGS = 3  # of one launch; one mistake often shows at several pairs of lines
-CHUNK = 1 << 20  # touches that are paired up at a time, which bounds the memory
+CHUNK = 1 << 17  # touches that are paired up at a time, which bounds the memory
+SAMPLE = 1024  # contested cells that are searched before all the others
 
 
 @dataclass(frozen=True)
@@ -45,29 +47,44 @@ def find_races(launch: Launch, number: int) -> list[Finding]:
     findings: dict[frozenset[int], Finding] = {}
     ordering = None
     for start, unit, length, uses in _regions(launch) if launch.programs > 1 else ():
-        contested = _contested(uses, length)
+        contested = None if _keep_apart(uses, launch.programs) else _contested(uses, length)
         if contested is None:
             continue
         ordering = ordering or Ordering(launch.accesses, launch.tensors)
-        cells, programs, positions = _touches(uses, contested)
-        for chunk in _chunks(cells):
-            first, second = _unordered(
-                launch, ordering, cells[chunk], programs[chunk], positions[chunk]
-            )
-            if not len(first):
-                continue
-            first, second = chunk[first], chunk[second]
-            # With no ordering, the first chunk tells all that there is to tell.
-            racing = cells[second] if ordering.orders_anything else np.flatnonzero(contested)
-            lines = np.array([access.site.line for access in launch.accesses])
-            pairs = np.sort([lines[positions[first]], lines[positions[second]]], axis=0)
-            for i in np.sort(np.unique(pairs[0] << 32 | pairs[1], return_index=True)[1]):
-                ends = [(int(positions[j]), int(programs[j])) for j in (first[i], second[i])]
-                address, marked = start + unit * int(cells[first[i]]), start + unit * racing
-                finding = _finding(launch, number, ends, address, marked)
-                findings.setdefault(frozenset(pairs[:, i].tolist()), finding)
-            break
-    return list(findings.values())[:MOST_FINDINGS]
+        races = next(_races(launch, ordering, uses, contested), None)
+        if races is None:
+            continue
+        cells, programs, positions = races
+        # Where nothing is ordered, the cells that were not searched are no different.
+        marked = start + unit * (cells if ordering.orders_anything else np.flatnonzero(contested))
+        lines = np.sort(np.array([a.site.line for a in launch.accesses])[positions], axis=0)
+        for i in np.sort(np.unique(lines[0] << 32 | lines[1], return_index=True)[1]):
+            key = frozenset(lines[:, i].tolist())
+            if key not in findings and len(findings) < MOST_FINDINGS:
+                ends = list(zip(positions[:, i].tolist(), programs[:, i].tolist(), strict=True))
+                findings[key] = _finding(launch, number, ends, start + unit * int(cells[i]), marked)
+    return list(findings.values())
+
+
+def _races(
+    launch: Launch, ordering: Ordering, uses: Sequence[_Use], contested: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Groups of races: the cell of each, and the programs and accesses at its two ends.
+
+    A racy kernel has millions. A few cells and early accesses come first, to find some cheaply.
+    """
+    searches = [contested]
+    if np.count_nonzero(contested) > SAMPLE:
+        searches.insert(0, contested.copy())
+        searches[0][np.flatnonzero(contested)[SAMPLE] :] = False
+    for searched in searches:
+        for cells, programs, positions in _touches(uses, searched):
+            for chunk in _chunks(cells):
+                pairs = _unordered(
+                    launch, ordering, cells[chunk], programs[chunk], positions[chunk]
+                )
+                if (ends := chunk[np.stack(pairs)]).size:
+                    yield cells[ends[0]], programs[ends], positions[ends]
 
 
 def _regions(launch: Launch) -> Iterator[tuple[int, int, int, list[_Use]]]:
@@ -96,6 +113,20 @@ def _regions(launch: Launch) -> Iterator[tuple[int, int, int, list[_Use]]]:
         yield start, unit, (end - start) // unit, uses
 
 
+def _keep_apart(uses: Sequence[_Use], programs: int) -> bool:
+    """A quick proof for most kernels: each program stays in a stretch of memory of its own."""
+    low, high = np.full(programs, np.iinfo(np.int64).max), np.full(programs, -1)
+    for use in uses:
+        lanes, rows = use.lanes, use.access.programs
+        pattern, starts = lanes.pattern, lanes.start.reshape(len(lanes.start), -1)
+        if lanes.live.shape == pattern.shape and lanes.live.any():
+            pattern = pattern[lanes.live]
+        low[rows] = np.minimum(low[rows], starts.min(axis=1) + np.int64(pattern.min()))
+        high[rows] = np.maximum(high[rows], starts.max(axis=1) + np.int64(pattern.max()))
+    order = np.argsort(low, kind="stable")
+    return bool((high[order][:-1] < low[order][1:]).all())
+
+
 def _contested(uses: Sequence[_Use], length: int) -> np.ndarray | None:
     """The cells that one program writes and another touches; None if there are none."""
     writer = np.zeros(length, np.int32)  # the last one's number, plus 1
@@ -112,16 +143,20 @@ def _contested(uses: Sequence[_Use], length: int) -> np.ndarray | None:
     return contested
 
 
-def _touches(uses: Sequence[_Use], contested: np.ndarray) -> list[np.ndarray]:
-    """The cell, program and access of each touch of a contested cell, in running order."""
-    columns = []
+def _touches(uses: Sequence[_Use], cells: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """The cell, program and access of each touch of these cells, for ever more of the launch."""
+    columns, count, enough = [], 0, CHUNK
     for use in uses:
-        shape = use.lanes.shape
-        chosen = np.broadcast_to(use.lanes.read(contested) & use.lanes.live, shape)
-        programs = np.broadcast_to(use.programs, shape)[chosen]
-        positions = np.full(len(programs), use.position, np.int32)
-        columns.append((use.lanes.offsets[chosen], programs, positions))
-    return [np.concatenate(column) for column in zip(*columns, strict=True)]
+        chosen = np.broadcast_to(use.lanes.read(cells) & use.lanes.live, use.lanes.shape)
+        offsets, programs = (
+            use.lanes.offsets[chosen],
+            np.broadcast_to(use.programs, chosen.shape)[chosen],
+        )
+        columns.append((offsets, programs, np.full(len(programs), use.position, np.int32)))
+        count += len(programs)
+        if count >= enough or use is uses[-1]:
+            enough = 4 * count
+            yield [np.concatenate(column) for column in zip(*columns, strict=True)]
 
 
 def _chunks(cells: np.ndarray) -> Iterator[np.ndarray]:
@@ -174,16 +209,15 @@ def _finding(
     launch: Launch, number: int, ends: list[tuple[int, int]], address: int, marked: np.ndarray
 ) -> Finding:
     """Blame the end that writes, and a plain store before an atomic."""
-    ends = sorted(
-        ends[::-1], key=lambda end: ("store", "atomic", "load").index(launch.accesses[end[0]].kind)
-    )
-    (position, program), (other_position, other_program) = ends
+    blame = {"store": 2, "atomic": 1, "load": 0}
+    ends = sorted(ends, key=lambda end: blame[launch.accesses[end[0]].kind])
+    (other_position, other_program), (position, program) = ends
     access, other = launch.accesses[position], launch.accesses[other_position]
     tensor = launch.tensors[access.tensor]
     offset = (address - tensor.address) // tensor.itemsize
     row = np.searchsorted(access.programs, program)
     lane = int(np.argmax((access.offsets[row] == offset) & access.mask[row]))
-    offsets = np.unique((marked - tensor.address) // tensor.itemsize)
+    offsets = distinct((marked - tensor.address) // tensor.itemsize)
 
     who = name_lane(lane, access.block, name_program(program, launch.grid))
     where = "on this same line" if other.site == access.site else f"at line {other.site.line}"

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernels.cpu.arrays import extremes
 from kernels.cpu.events import Call, Loop, MemoryEvent
-from kernels.cpu.formats import as_dtype, numeric, unsigned
+from kernels.cpu.formats import as_dtype, numeric, spread, unsigned
+from kernels.cpu.ir import Type
 from kernels.cpu.lanes import Lanes
 from kernels.cpu.launching import tensors_in
 from kernels.cpu.memory import Buffer
@@ -56,18 +58,7 @@ class Recording:
         before: Sequence[Value],
         after: Sequence[Value],
     ) -> Turn:
-        # Pointers move on in every lane, working or not, so they speak only if nothing else does.
-        blocks = [kind for kind in loop.types if kind.shape]
-        widest = max(blocks, key=lambda kind: (kind.element != "ptr", kind.lanes), default=None)
-        working = np.full((len(programs), *(widest.shape if widest else ())), widest is None)
-        for kind, old, new in zip(loop.types, before, after, strict=True):
-            alike = widest and (kind.element == "ptr") == (widest.element == "ptr")
-            if widest and alike and kind.shape == widest.shape and old is not new:
-                old, new = dense(old), dense(new)
-                changed = old != new
-                working |= (
-                    changed & (unsigned(old) != unsigned(new)) if "f" in kind.element else changed
-                )
+        working = _working(loop.types, len(programs), before, after)
         number = self._loops.setdefault(loop.instruction, len(self._loops))
         site, block = loop.site or _NOWHERE, working.shape[1:]
         self.turns.append(Turn(site, number, turn, programs, block, np.packbits(working)))
@@ -103,13 +94,35 @@ class Recording:
         )
 
 
+def _working(
+    types: Sequence[Type], programs: int, before: Sequence[Value], after: Sequence[Value]
+) -> np.ndarray:
+    """The lanes in which a loop's widest carried values changed."""
+    # Pointers move on in every lane, working or not, so they count only if nothing else does.
+    ranks = [
+        (kind.element != "ptr", kind.lanes, kind.shape) if kind.shape else () for kind in types
+    ]
+    if not (widest := max(ranks, default=())):
+        return np.array([True] * programs)
+    working = np.zeros((programs, *widest[-1]), bool)
+    for rank, old, new in zip(ranks, before, after, strict=True):
+        if rank == widest and old is not new:
+            old, new = dense(old), dense(new)
+            changed = old != new
+            # NaN differs from itself, but its bits do not.
+            working |= (
+                changed & (unsigned(old) != unsigned(new)) if old.dtype.kind == "f" else changed
+            )
+    return working
+
+
 def access_of(event: MemoryEvent, instruction: int, with_values: bool) -> Access:
     values = None
     if with_values and event.values is not None:
         values = numeric(event.values, event.element)
         if event.buffer.dtype.startswith("uint") and values.dtype.kind == "i":
             values = unsigned(values)
-        values = np.broadcast_to(values, event.lanes.shape)
+        values = spread(values, event.lanes.shape[1:], len(event.programs))
     return Access(
         event.kind,
         event.buffer.name,
@@ -127,12 +140,14 @@ def access_of(event: MemoryEvent, instruction: int, with_values: bool) -> Access
 
 def _compact(lanes: Lanes) -> Lanes:
     """Halve the memory of offsets that had to be spelled out lane by lane."""
+    if lanes.size <= 256:
+        return lanes
+    return Lanes(_narrowed(lanes.start), _narrowed(lanes.pattern), lanes.live, lanes.shape)
 
-    def narrowed(x: np.ndarray) -> np.ndarray:
-        fits = x.size > 256 and -(2**31) <= x.min() and x.max() < 2**31
-        return x.astype(np.int32) if fits else x
 
-    return Lanes(narrowed(lanes.start), narrowed(lanes.pattern), lanes.live, lanes.shape)
+def _narrowed(x: np.ndarray) -> np.ndarray:
+    low, high = extremes(x)
+    return x.astype(np.int32) if low >= -(2**31) and high < 2**31 else x
 
 
 def tensor_of(buffer: Buffer) -> Tensor:

@@ -3,17 +3,18 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
 from kernels.cpu import Fault, executing, frontend
+from kernels.cpu.arrays import distinct
 from kernels.cpu.events import Call, Loop, MemoryEvent, Observer
 from kernels.cpu.launching import tensors_in
 from kernels.cpu.offsets import Value
 from lab.tracing import garbage
-from lab.tracing.limits import Meter, TooLarge, Usage, check_elements
+from lab.tracing.limits import MOST_ELEMENTS, Meter, TooLarge, Usage, too_many_elements
 from lab.tracing.races import find_races
 from lab.tracing.recording import Recording
 from lab.tracing.records import Finding, Launch, Trace
@@ -38,8 +39,8 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
             "try lab.trace(launcher, x), or lab.trace(kernel[grid], x, out, n, BLOCK=128)"
         )
     for tensor in tensors_in((*args, *kwargs.values())):
-        if tensor.device.type == "cpu":
-            check_elements("an argument", tensor.numel())
+        if tensor.device.type == "cpu" and tensor.numel() > MOST_ELEMENTS:
+            raise too_many_elements("an argument", tensor.numel())
 
     tracer, result, error = _Tracer(), None, None
     try:
@@ -97,8 +98,7 @@ class _Tracer(Observer):
     def started(self, call: Call) -> None:
         if self.stopped:  # a bare `except:` swallowed the stop
             raise _Stopped
-        with self._within_limits():
-            self._meter = Meter(call, self._usage)
+        self._meter = Meter(call, self._usage, self._refuse)
         elements = sum(buffer.span for buffer in call.memory.buffers)
         small = elements <= SMALL_LAUNCH and self._kept + elements <= MOST_KEPT
         self._kept += elements * small
@@ -107,13 +107,12 @@ class _Tracer(Observer):
         self._garbage_reads: dict[Any, tuple[int, np.ndarray, list[np.ndarray]]] = {}
 
     def accessed(self, event: MemoryEvent) -> None:
-        with self._within_limits():
-            self._meter.accessed(event.lanes.size)
+        self._meter.accessed(event.lanes.size)
         access = self._recording.add_access(event)
         if (guilty := garbage.follow(self.unwritten, event)) is not None:
-            first = len(self._recording.accesses) - 1, guilty, []
-            offsets = self._garbage_reads.setdefault((access.site.line, access.tensor), first)[2]
-            offsets.append(np.unique(event.lanes.offsets[guilty]))
+            line, position = (access.site.line, access.tensor), len(self._recording.accesses) - 1
+            *_, offsets = self._garbage_reads.setdefault(line, (position, guilty, []))
+            offsets.append(distinct(event.lanes.offsets[guilty]))
 
     def entered(self, loop: Loop) -> None:
         self._meter.entered(loop)
@@ -129,16 +128,14 @@ class _Tracer(Observer):
         lanes = 0
         if len(programs):
             lanes = 8 * self._recording.add_turn(loop, turn, programs, before, after).packed.size
-        with self._within_limits():
-            self._meter.turned(loop, turn[-1] + 1, int(programs[0]) if len(programs) else 0, lanes)
+        self._meter.turned(loop, turn[-1] + 1, int(programs[0]) if len(programs) else 0, lanes)
 
     def printed(self, line: str) -> None:
         self._recording.printed.append(line)
         super().printed(line)
 
     def retired(self, programs: np.ndarray) -> None:
-        with self._within_limits():
-            self._meter.retired(programs)
+        self._meter.retired(programs)
 
     def finished(self) -> None:
         launch = self._close(finished=True)
@@ -179,7 +176,7 @@ class _Tracer(Observer):
         launch, number = self.launches[-1], len(self.launches) - 1
         return [
             garbage.read_finding(
-                launch, number, position, guilty, np.unique(np.concatenate(offsets))
+                launch, number, position, guilty, distinct(np.concatenate(offsets))
             )
             for position, guilty, offsets in self._garbage_reads.values()
         ]
@@ -189,10 +186,6 @@ class _Tracer(Observer):
         seen = {(f.kind, f.site, f.other_site) for f in self.findings}
         self.findings += [f for f in findings if (f.kind, f.site, f.other_site) not in seen]
 
-    @contextlib.contextmanager
-    def _within_limits(self) -> Iterator[None]:
-        try:
-            yield
-        except TooLarge as refusal:
-            self.stopped, self.refusal = True, refusal
-            raise _Stopped from None
+    def _refuse(self, refusal: TooLarge) -> NoReturn:
+        self.stopped, self.refusal = True, refusal
+        raise _Stopped

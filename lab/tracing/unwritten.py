@@ -85,7 +85,7 @@ class Unwritten(TorchDispatchMode):
             return self._run_on_garbage(op, args, kwargs, garbage)
         result = op(*args, **kwargs)
         for tensor in _mutated(op, args, kwargs):
-            self._set(tensor, np.False_)
+            self._set(tensor, np.array(False))
         return result
 
     def _enter(self, op: Any, args: Any, kwargs: Any) -> Any:
@@ -122,12 +122,12 @@ class Unwritten(TorchDispatchMode):
                 self.escaped = source
         return result
 
-    def _set(self, tensor: torch.Tensor, unwritten: np.ndarray | np.bool_) -> None:
+    def _set(self, tensor: torch.Tensor, unwritten: np.ndarray) -> None:
         if not has_memory(tensor) or not tensor.numel():
             return
         record = self._record(tensor.untyped_storage(), create=bool(unwritten.any()))
         if record is not None:
-            _words(record, tensor)[...] = -unwritten.astype(np.int8)[..., None]
+            _words(record, tensor)[...] = -unwritten[..., None].astype(np.int8)
         if unwritten.any():
             np.copyto(_words(_contents(tensor), tensor), -1, where=unwritten[..., None])
 
@@ -192,10 +192,10 @@ def _trial(op: Any, args: Any, kwargs: Any, garbage: dict[int, Any], filler: int
     return [*_mutated(op, args, kwargs), *tree_leaves(result)]
 
 
-def _disagreement(output: torch.Tensor, versions: list[torch.Tensor]) -> np.ndarray | np.bool_:
+def _disagreement(output: torch.Tensor, versions: list[torch.Tensor]) -> np.ndarray:
     if not has_memory(output) or not output.numel():
-        return np.False_
+        return np.array(False)
     if len(versions) < 2 or any(version.shape != output.shape for version in versions):
-        return np.True_
+        return np.array(True)
     first, *others = (_words(_contents(version), version) for version in versions)
     return np.asarray(np.logical_or.reduce([other != first for other in others]).any(axis=-1))

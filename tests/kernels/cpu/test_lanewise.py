@@ -46,8 +46,8 @@ def any_bits(dtype):
     x, y, z = (ints(seed, -(2**63), 2**63 - 1, N, dtype=torch.int64) for seed in range(3))
     y >>= ints(3, 0, 63, N)
     x[:8], y[4:8] = torch.tensor([0, 1, -1, 2, 5, 6, 7, 8]), torch.tensor([5, 6, 7, 8])
-    y[y & 0xFF == 0] = 3  # dividing by zero is undefined,
-    y[y & 0xFF == 0xFF] = 5  # and so is the most negative number by -1
+    y[y & 0xFF == 0] = 3  # torch cannot divide by zero,
+    y[y & 0xFF == 0xFF] = 5  # nor the most negative number by -1
     return tuple((v & 1 if dtype == torch.bool else v).to(dtype) for v in (x, y, z))
 
 
@@ -101,15 +101,15 @@ FP32_ONLY = [
     ("tl.clamp(x, -1.0, 2.0)", "x.nan_to_num(-1.0).clamp(-1, 2)", 0),
     ("tl.clamp(x, -1.0, 2.0, tl.PropagateNan.ALL)", "x.clamp(-1, 2)", 0),
     ("x.to(tl.int32, bitcast=True)", "x.view(torch.int32)", 0),
-    ("(x * 1e9).to(tl.int32)", "(x * 1e9).double().nan_to_num().clamp(-2**31, 2**31 - 1).int()", 0),
-    ("x.to(tl.float16, fp_downcast_rounding='rtz')", None, 0),
-    ("x.to(tl.bfloat16, fp_downcast_rounding='rtz')", "(x.view(torch.int32) & -65536).view(x.dtype)", 0),
-    ("(x * 99).to(tl.float8e4nv).to(tl.float32)", "(x * 99).clamp(-448, 448).to(torch.float8_e4m3fn)", 0),
-    ("(x / 99).to(tl.float8e4nv).to(tl.float16)", "(x / 99).clamp(-448, 448).to(torch.float8_e4m3fn)", 0),
-    ("(x * 9e3).to(tl.float8e5).to(tl.float32)", "(x * 9e3).clamp(-57344, 57344).to(torch.float8_e5m2)", 0),
+    ("(x * 1e9).to(tl.int32)", "clamped(x * 1e9, torch.int32)", 0),
+    ("x.to(tl.float16, 'rtz')", None, 0),
+    ("x.to(tl.bfloat16, 'rtz')", "(x.view(torch.int32) & -65536).view(x.dtype)", 0),
+    ("(x * 99).to(tl.float8e4nv).to(tl.float32)", "clamped(x * 99, torch.float8_e4m3fn)", 0),
+    ("(x / 99).to(tl.float8e4nv).to(tl.float16)", "clamped(x / 99, torch.float8_e4m3fn)", 0),
+    ("(x * 9e3).to(tl.float8e5).to(tl.float32)", "clamped(x * 9e3, torch.float8_e5m2)", 0),
     ("x.to(tl.float8e5, fp_downcast_rounding='rtz').to(tl.float32)", None, 0),
     ("ptx.reciprocal(x)", "1 / x", 1),
-]  # fmt: skip
+]
 WIDE_FLOATS = [
     *like_torch("floor ceil", ulps=0, module="tl"),
     *like_torch("sqrt rsqrt log log2 erf", module="tl"),
@@ -155,6 +155,8 @@ INTEGER_BASICS = [
     *COMPARISONS,
     ("x // y", "torch.div(x, y, rounding_mode='trunc')", 0),
     ("x % y", "torch.fmod(x, y)", 0),
+    ("x // (z & 3)", None, 0),
+    ("x % (z & 3)", "torch.where(z & 3 == 0, x, x.fmod((z & 3).clamp(1)))", 0),
     ("x // 7", "torch.div(x, 7, rounding_mode='trunc')", 0),
     ("x % 7", "torch.fmod(x, 7)", 0),
     *same("x << (z & 7)", "x >> (z & 7)", "x.abs()"),
@@ -178,10 +180,10 @@ BITS = [
     *gpu_only("mulhi(x,z) abs(y)"),
 ]
 BITS_32 = gpu_only(
-    "mul24(x,z) hadd(x,z) rhadd(x,z) byte_perm(x,y,z&0x7777) sad(x,y,z.to(tl.uint32))"
+    "mul24(x>>17,z>>17) hadd(x,z) rhadd(x,z) byte_perm(x,y,z&0x7777) sad(x,y,z.to(tl.uint32))"
 )
 BITS_32 += gpu_only("hiloint2double(x>>4&0x7ffffff,z) int_as_float(x&0x3fffffff|0x800000)")
-UNSIGNED_32 = gpu_only("mul24(x,z) hadd(x,z) rhadd(x,z) sad(x,y,z) mulhi(x,z)")
+UNSIGNED_32 = gpu_only("mul24(x>>17,z>>17) hadd(x,z) rhadd(x,z) sad(x,y,z) mulhi(x,z)")
 UNSIGNED_WIDE = [
     ("x // y", "each(lambda a, b: a // b, x, y)", 0),
     ("x % y", "each(lambda a, b: a % b, x, y)", 0),
@@ -224,7 +226,12 @@ GROUPS = [
     *groups("positive", (F32, F64), between(0.01, 0.45), LIBDEVICE_POSITIVE),
     *groups("exact", (F32, F64), with_edges, LIBDEVICE_EXACT),
     *groups("fast", (F32,), between(0.2, 1.2), FAST),
-    *groups("convert", (F32,), with_edges, conversions("float", "int uint ll ull", "x*7e8") + conversions("float", "int", "x")),
+    *groups(
+        "convert",
+        (F32,),
+        with_edges,
+        conversions("float", "int uint ll ull", "x*7e8") + conversions("float", "int", "x"),
+    ),
     *groups("convert", (F64,), with_edges, conversions("double", "int uint ll ull float", "x")),
     *groups("convert", (torch.int32,), any_bits, conversions("int", "float", "x")),
     *groups("convert", (torch.uint32,), any_bits, conversions("uint", "float", "x")),
@@ -236,7 +243,7 @@ GROUPS = [
     *groups("bits", SIGNED[2:], any_bits, BITS),
     *groups("bits32", (torch.int32,), any_bits, BITS_32),
     *groups("bits32", (torch.uint32,), any_bits, UNSIGNED_32),
-]  # fmt: skip
+]
 
 
 def evaluate(group, device):
@@ -273,6 +280,12 @@ def by_torch(group, expression):
         return torch.tensor([v - 2**bits * (v >= negative_from) for v in results])
 
     return eval(expression, globals() | locals())
+
+
+def clamped(x, dtype):
+    if dtype.is_floating_point:
+        return x.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max).to(dtype)
+    return x.double().nan_to_num().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
 
 
 def exact_fma(x, y, z):
