@@ -10,6 +10,7 @@ from lab.views import theme
 from lab.views.sheets import translucent
 
 _OTHER = translucent(theme.USEFUL, 0.4)
+_FLOOR = translucent(theme.REFERENCE, 0.45)
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,7 @@ def timing_view(
         ticks = {"tickvals": list(range(len(values))), "ticktext": list(map(theme.escape, values))}
         ends = [-0.4, len(values) - 0.6]
         layout["xaxis2"] = theme.axis(knob, domain=[0.58, 1], anchor="y2", range=ends, **ticks)
-        layout["yaxis2"] = theme.axis(
-            "median (µs)", anchor="x2", rangemode="tozero", tickformat=",~r"
-        )
+        layout["yaxis2"] = _knob_time_axis([each.timing.median_us for each in rung if each.timing])
     spread = f": {reading.timing}" if reading.timing else ": no figure for this setting"
     return [
         theme.figure(
@@ -103,7 +102,9 @@ def ladder_view(op: str, rungs: Sequence[str], readings: Sequence[Reading]) -> l
     for name in filter(best.__contains__, rungs):
         reading, timing = best[name]
         gain = (
-            f", {_relative(timing.median_us, bars[-1].timing.median_us)} the last" if bars else ""
+            f", {_relative(timing.median_us, bars[-1].timing.median_us)} the rung above"
+            if bars
+            else ""
         )
         stale = " (stale)" * (reading.state == "stale")
         bars.append(_Bar(name + stale, timing, theme.USEFUL, reading.knobs, gain))
@@ -155,7 +156,7 @@ def _yardsticks(reading: Reading, peer: str) -> list[_Bar]:
     floor = "only moving the same bytes"
     both = (
         (peer, reading.torch, theme.REFERENCE, ""),
-        ("memory floor", reading.floor, theme.GRID, floor),
+        ("memory floor", reading.floor, _FLOOR, floor),
     )
     return [_Bar(name, timing, colour, detail) for name, timing, colour, detail in both if timing]
 
@@ -185,7 +186,7 @@ def _name_axis(bars: Sequence[_Bar]) -> dict[str, Any]:
 
 def _time_axis(bars: Sequence[_Bar]) -> dict[str, Any]:
     times = [bar.timing.median_us for bar in bars] or [1]
-    room = 1.6  # for the text beside the longest bar
+    room = 1.7  # for the text beside the longest bar
     if max(times) < 20 * min(times):
         return theme.axis("median time (µs)", range=[0, room * max(times)], tickformat=",~r")
     low, high = math.log10(min(times) / 3), math.log10(max(times))
@@ -193,6 +194,14 @@ def _time_axis(bars: Sequence[_Bar]) -> dict[str, Any]:
     return theme.axis(
         "median time (µs, log scale)", type="log", range=ends, dtick=1, tickformat="~s"
     )
+
+
+def _knob_time_axis(times: Sequence[float]) -> dict[str, Any]:
+    common = {"anchor": "x2", "tickformat": ",~r"}
+    if times and max(times) > 5 * min(times):
+        steps = "D2" if max(times) < 50 * min(times) else 1  # at 1, 2 and 5, or at 1 alone
+        return theme.axis("median (µs, log scale)", type="log", dtick=steps, **common)
+    return theme.axis("median (µs)", rangemode="tozero", **common)
 
 
 def _along(

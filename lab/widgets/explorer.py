@@ -171,8 +171,9 @@ class Explorer(Panel):
         return self._sliders[variant]
 
     def _knob_moved(self, change: Any) -> None:
-        self._moved_knob = change.owner.description
-        self._refresh()
+        if not self._loading:
+            self._moved_knob = change.owner.description
+            self._refresh()
 
     def _input_moved(self, change: Any) -> None:
         name = next(name for name, widget in self._inputs.items() if widget is change.owner)

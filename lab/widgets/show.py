@@ -74,7 +74,7 @@ def _ladder(op: Op, workload: str | None) -> Panel:
 
     chooser.observe(draw, "value")
     draw()
-    return Panel([chooser, chart], f"<ladder of {op.name}>")
+    return Panel([controls.row([chooser]), chart], f"<ladder of {op.name}>")
 
 
 def _reports(reports: Sequence[Report], line: int | None) -> FigureView:

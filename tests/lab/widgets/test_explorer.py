@@ -10,6 +10,7 @@ import lab
 from lab.ops import OPS
 from lab.timing import live
 from lab.timing.records import Reading, Timing
+from lab.timing.replay import replay
 from lab.widgets.figure import FigureView
 from tests.lab.views import samples
 from tests.lab.views.samples import double, figures, sheets, words
@@ -68,6 +69,14 @@ def test_an_ops_inputs_change_the_picture_and_choose_the_timed_workload():
     explorer.controls["data"].value = "constant"
     assert "1,000 atomics on 1 address;" in seen(explorer)
     assert explorer.controls["workload"].value == "constant"
+
+
+def test_with_no_gpu_a_slider_replays_the_recording_of_its_setting():
+    explorer = lab.explore("histc", variant="shared_counters")
+    explorer.controls["BLOCK"].value = 512
+    config = {name: explorer.controls[name].value for name in ("BLOCK", "num_warps")}
+    recorded = replay("histc", "normal", "shared_counters", config)
+    assert f"{recorded.timing} {recorded.label}" in seen(explorer)
 
 
 def test_load_moves_the_rung_and_its_knobs():
