@@ -16,12 +16,13 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernels.variants import Refused
 from lab.compiler.cards import Card
+from lab.compiler.dry_run import tensors_in
 from lab.compiler.reports import compile_report
 from lab.ops import OPS
 from lab.ops.op import Args
 from lab.timing.records import Baseline, Resources, Status, SweepError, Timing, Trial
 from lab.timing.shipping import pack
-from lab.timing.subjects import Parcel, Subject, moved, rung_hashes, tensors_in
+from lab.timing.subjects import Parcel, Subject, moved, rung_hashes
 from lab.timing.timer import time_call, time_torch
 from lab.timing.worker import summary
 from lab.tracing.limits import TooLarge
@@ -111,7 +112,7 @@ class Bench:
                 name=self._parcel.workload,
                 hash=self._parcel.hash,
                 inputs=", ".join(map(_described, args)),
-                elements=max((each.numel() for each in tensors_in((args, result))), default=0),
+                elements=max((each.numel() for each in tensors_in(args, result)), default=0),
                 bytes=subject.moved_bytes(args, result),
                 operations=subject.operations(self._args, result) if subject.operations else None,
                 reference=time_call(reference) if on_gpu and reference else None,

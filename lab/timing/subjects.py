@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
+from lab.compiler.dry_run import tensors_in
 from lab.ops import OPS
 from lab.ops.checks import Check, close_to
 from lab.ops.op import Args, Op, Workload, tensor_bytes
@@ -164,10 +165,6 @@ def _builder(inputs: Any) -> Callable[[str], Args]:
             f"device to one, and several go in a dict by name; this is a {type(inputs).__name__}"
         )
     return functools.partial(moved, moved(args, "cpu"))
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def moved(args: Args, device: str) -> Args:
