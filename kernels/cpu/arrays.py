@@ -11,7 +11,7 @@ def every(x: np.ndarray) -> bool:
 
 
 def some(x: np.ndarray) -> bool:
-    return np.count_nonzero(x) > 0
+    return bool(np.count_nonzero(x))
 
 
 def extremes(*terms: np.ndarray) -> tuple[int, int]:

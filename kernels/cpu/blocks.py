@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -58,6 +57,26 @@ def whole(op: Op, *values: np.ndarray) -> list[np.ndarray]:
     """The operands with their blocks at full size, for an equal number of programs."""
     programs = max(map(len, values))
     return [spread(x, kind.shape, programs) for x, kind in zip(values, op.inputs, strict=True)]
+
+
+def _splat(op: Op, x: np.ndarray) -> np.ndarray:
+    return x.reshape(len(x), *(1,) * len(op.outputs[0].shape))
+
+
+def _reshape(op: Op, x: np.ndarray) -> np.ndarray:
+    return spread(x, op.inputs[0].shape).reshape(len(x), *op.outputs[0].shape)
+
+
+def _broadcast(op: Op, x: np.ndarray) -> np.ndarray:
+    return x  # an axis of length 1 already stands for any length
+
+
+def _expand_dims(op: Op, x: np.ndarray) -> np.ndarray:
+    return np.expand_dims(x, int(op.attributes["axis"]) + 1)
+
+
+def _transpose(op: Op, x: np.ndarray) -> np.ndarray:
+    return x.transpose(0, *(axis + 1 for axis in op.integers("order")))
 
 
 def _select(op: Op, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -126,13 +145,13 @@ def _three_products(
 
 
 _FIXED = {"constant": _constant, "poison": _poison, "make_range": _range}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "splat": lambda op, x: x.reshape(len(x), *(1,) * len(op.outputs[0].shape)),
-    "unsplat": lambda op, x: x.reshape(len(x)),
-    "broadcast": lambda op, x: x,
-    "expand_dims": lambda op, x: np.expand_dims(x, int(op.attributes["axis"]) + 1),
-    "reshape": lambda op, x: spread(x, op.inputs[0].shape).reshape(len(x), *op.outputs[0].shape),
-    "trans": lambda op, x: x.transpose(0, *(axis + 1 for axis in op.integers("order"))),
+_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+    "splat": _splat,
+    "unsplat": _reshape,
+    "reshape": _reshape,
+    "broadcast": _broadcast,
+    "expand_dims": _expand_dims,
+    "trans": _transpose,
     "join": lambda op, *xs: np.stack(whole(op, *xs), -1),
     "cat": lambda op, *xs: np.concatenate(whole(op, *xs), 1),
     "select": _select,

@@ -14,6 +14,9 @@ from kernels.cpu.ir import ENTRY, Block, Cost, Module, Op, Region, walk
 # the time in Python. In a while loop, a batch also waits for its slowest program.
 BATCH_LANES = 1 << 18
 LOOPING_BATCH_LANES = 1 << 15
+# An H100 holds 1 to 32 programs on each of its 132 SMs, fewer as their blocks grow. Programs that
+# all wait for one beyond those would wait for ever there too.
+FEWEST_RESIDENT, MOST_RESIDENT, RESIDENT_LANES = 132, 32 * 132, 1 << 24
 
 _ACCESSES = ("load", "store", "atomic_rmw", "atomic_cas", "atomic_load", "atomic_store")
 _INTEGER = {*arithmetic.SIGNED, *arithmetic.UNSIGNED, *arithmetic.BITWISE}
@@ -25,6 +28,7 @@ class Plan:
     module: Module
     batch: int  # programs that run in lockstep
     waits: bool  # a program may wait for another
+    resident: int  # programs that may be waiting at once
     casts_pointers: bool  # if not, every address is a multiple of its element's size
     least_lanes: int  # of the accesses that every program makes
 
@@ -46,7 +50,9 @@ def plan(module: Module) -> Plan:
     waits = any(op.polls or op.name == "atomic_poll" for op in ops)
     certain = [op for op in module.kernel[ENTRY].ops if op.name in _ACCESSES]
     least_lanes = sum(op.inputs[0].lanes for op in certain)
-    return Plan(module, 1 if waits else batch, waits, any(map(_casts_pointer, ops)), least_lanes)
+    resident = min(max(RESIDENT_LANES // widest, FEWEST_RESIDENT), MOST_RESIDENT)
+    casts_pointers = any(map(_casts_pointer, ops))
+    return Plan(module, 1 if waits else batch, waits, resident, casts_pointers, least_lanes)
 
 
 def _bind(op: Op) -> None:

@@ -10,10 +10,6 @@ from kernels.cpu.events import Call, Observer
 from kernels.cpu.faults import Fault
 from kernels.cpu.frames import Batch, Frame, Run
 
-# The most programs that an H100 holds at once: 32 on each of 132 SMs. Programs that all wait for
-# one beyond these would wait for ever there too.
-RESIDENT = 32 * 132
-
 
 def run_programs(call: Call, observer: Observer | None) -> None:
     run = Run(call, observer or Observer(), observed=observer is not None)
@@ -39,7 +35,7 @@ def run_programs(call: Call, observer: Observer | None) -> None:
             sweep = waiting[::-1]
             waiting.clear()
             complaints = [resume(*entry) for entry in sweep]
-            while len(waiting) < RESIDENT and (programs := next(unstarted, None)) is not None:
+            while len(waiting) < plan.resident and (programs := next(unstarted, None)) is not None:
                 frame = Frame(Batch(run, programs), programs)
                 resume(programs, run_region(frame, plan.module.kernel, call.values))
                 complaints.append(None)

@@ -154,10 +154,14 @@ class _Walker(Observer):
             self.accessed(fault.access)
         involved = self._pending or fault.program in (None, self._program)
         self.complete = bool(involved) and fault.kind != "runaway"
-        if involved and fault.site is not None and self.entries:
-            last = self.entries[-1]
+        site = fault.site
+        if not involved or site is None:
+            return
+        home = next((s.name for s in self._launch.sources if s.holds(site.file, site.line)), None)
+        last = next((entry for entry in reversed(self.entries) if entry.function == home), None)
+        if last is not None and not (last.returns and last.covers(site)):
             state = last.function, last.turn, last.variables
-            self.entries.append(_Entry(fault.site, fault.site.line, *state, accesses=self._pending))
+            self.entries.append(_Entry(site, site.line, *state, accesses=self._pending))
 
     def _add(self, entry: _Entry) -> None:
         entry.accesses = [access for access in self._pending if entry.covers(access.site)]

@@ -307,7 +307,8 @@ def pointers_cast_to_other_sizes(device):
 def reinterpreted_and_expanded_tensors(device):
     kernel = kernel_of(
         "x_ptr, one_ptr, out_ptr",
-        "i = tl.arange(0, 16)\ntl.store(out_ptr + 2 * i, tl.load(x_ptr + i) + tl.load(one_ptr + 0 * i))",
+        "i = tl.arange(0, 16)\n"
+        "tl.store(out_ptr + 2 * i, tl.load(x_ptr + i) + tl.load(one_ptr + 0 * i))",
     )
     x, out = floats(0, 16).half(), torch.empty(16, 2, dtype=torch.half, device=device)
     bits, one = x.to(device).view(torch.int16), torch.ones(1, device=device).expand(16)
@@ -341,8 +342,9 @@ def block_pointers(device):
     kernel = kernel_of(
         "x_ptr, out_ptr, m, n",
         """
-        source = tl.make_block_ptr(x_ptr, (m, n), (n, 1), (tl.program_id(0) * 8, 0), (8, 8), (1, 0))
-        target = tl.make_block_ptr(out_ptr, (m, n), (1, m), (tl.program_id(0) * 8, 0), (8, 8), (0, 1))
+        top = tl.program_id(0) * 8
+        source = tl.make_block_ptr(x_ptr, (m, n), (n, 1), (top, 0), (8, 8), (1, 0))
+        target = tl.make_block_ptr(out_ptr, (m, n), (1, m), (top, 0), (8, 8), (0, 1))
         for _ in range(0, n, 8):
             tile = tl.load(source, boundary_check=(0, 1), padding_option="zero")
             tl.store(target, tile, boundary_check=(0, 1))

@@ -1,4 +1,4 @@
-"""Each mistake gives one kind of finding, at its line. Races and garbage have files of their own."""
+"""Each mistake gives one kind of finding, at its line. Races and garbage are elsewhere."""
 
 import pytest
 import torch

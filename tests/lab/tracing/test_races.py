@@ -74,7 +74,8 @@ def test_weakened_handshake_is_a_race(program, sems):
 def test_finding_names_both_ends_through_overlapping_views():
     kernel = kernel_of(
         "x_ptr, out_ptr",
-        "i = tl.program_id(0) * 4 + tl.arange(0, 4)\nx = tl.load(x_ptr + i)\ntl.store(out_ptr + i, x)",
+        "i = tl.program_id(0) * 4 + tl.arange(0, 4)\n"
+        "x = tl.load(x_ptr + i)\ntl.store(out_ptr + i, x)",
     )
     x = torch.zeros(13)
     (race,) = lab.trace(kernel[(3,)], x[:12], x[1:]).findings
