@@ -20,6 +20,12 @@ def block_indices(block: tl.tensor, BLOCK: tl.constexpr, WIDE: tl.constexpr) -> 
 
 
 @triton.jit
+def block_count(total: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+    """tl.cdiv for a total above 0, but safe from overflow when that is just below 2^31."""
+    return (total - 1) // BLOCK + 1
+
+
+@triton.jit
 def offsets(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
     """Where the elements with these row-major indices lie. With one axis, nothing is divided."""
     unsigned: tl.constexpr = tl.uint64 if index.dtype == tl.int64 else tl.uint32  # divides faster

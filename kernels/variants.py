@@ -1,6 +1,6 @@
 """A rung of an op's ladder, and how `variant=` and `config=` choose one."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -41,21 +41,12 @@ class Variant:
         return {knob: int(config.get(knob, default)) for knob, default in self.defaults.items()}
 
 
-class Ladder(Mapping[str, Variant]):
+class Ladder(dict[str, Variant]):
     """An op's variants by name, from the plain algorithm to the tuned one."""
 
     def __init__(self, *rungs: Variant) -> None:
-        self._rungs = {rung.name: rung for rung in rungs}
+        super().__init__((rung.name, rung) for rung in rungs)
         self.top = rungs[-1]
-
-    def __getitem__(self, name: str) -> Variant:
-        return self._rungs[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rungs)
-
-    def __len__(self) -> int:
-        return len(self._rungs)
 
     def __repr__(self) -> str:
         return "\n".join(f"{rung.name}: {rung.idea}" for rung in self.values())
@@ -69,14 +60,12 @@ class Ladder(Mapping[str, Variant]):
         """
         if variant is None and config is None:
             return None, None
-        if variant is not None and not (isinstance(variant, str) and variant in self._rungs):
-            raise ValueError(
-                f"there is no variant {variant!r}; try one of {', '.join(self._rungs)}"
-            )
-        rung = self.top if variant is None else self._rungs[variant]
+        if variant is not None and not (isinstance(variant, str) and variant in self):
+            raise ValueError(f"there is no variant {variant!r}; try one of {', '.join(self)}")
+        rung = self.top if variant is None else self[variant]
         return rung.name, list(rung.complete(config).values())
 
     def launch(self, variant: str, knobs: Sequence[int], *args: Any) -> None:
         """Run the rung and the knobs that `request` returned."""
-        rung = self._rungs[variant]
+        rung = self[variant]
         rung.launcher(*args, **dict(zip(rung.defaults, knobs, strict=True)))

@@ -63,6 +63,8 @@ def _fill(out: torch.Tensor, x: torch.Tensor, diagonal: int, variant: Any, knobs
     row, col = _corner(diagonal)
     down, across = (x if gathers else out).stride()[:2]
     first, step = row * down + col * across, down + across
+    if out.numel() == 1:  # its strides may be anything, and one_pass divides by the step
+        step = 1
 
     if in_halves:
         real = (x, out[:, 0]) if gathers else (x[:, 0], out)

@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.indexing import cdiv, power_of_two_from
+from kernels.indexing import block_count, cdiv, power_of_two_from
 from kernels.launches import run
 from kernels.ops.diff.complex_values import refuse_complex
 from kernels.ops.diff.passes import passes
@@ -41,7 +41,7 @@ def diff_down_columns(
     BLOCK_COLS: tl.constexpr,
 ) -> None:
     """Any other axis: x is (slabs, length, n_cols), and a program takes BLOCK_COLS columns."""
-    program, strips = tl.program_id(0).to(tl.int64), tl.cdiv(n_cols, BLOCK_COLS)
+    program, strips = tl.program_id(0).to(tl.int64), block_count(n_cols, BLOCK_COLS)
     slab = program // strips
     cols = program % strips * BLOCK_COLS + tl.arange(0, BLOCK_COLS)
     inside = cols < n_cols

@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.indexing import cdiv, power_of_two_from
+from kernels.indexing import block_count, cdiv, power_of_two_from
 
 # Each addition may lose 2^-24 of an fp32 sum, and a squared distance may lose 4e-5 in all.
 _MOST_FP32_TERMS = 512
@@ -57,7 +57,7 @@ def my_tile(n: tl.tensor, m: tl.tensor, ROWS: tl.constexpr, COLS: tl.constexpr) 
 
     The grid is flat because its other two axes stop at 65,535.
     """
-    program, down, across = tl.program_id(0), tl.cdiv(n, ROWS), tl.cdiv(m, COLS)
+    program, down, across = tl.program_id(0), block_count(n, ROWS), block_count(m, COLS)
     batch, row, col = program // across // down, program // across % down, program % across
     return batch.to(tl.int64), row.to(tl.int64) * ROWS, col.to(tl.int64) * COLS
 

@@ -5,7 +5,14 @@ import triton
 import triton.language as tl
 
 from kernels.hardware import multiprocessors
-from kernels.indexing import block_indices, cdiv, merge_axes, offsets, power_of_two_from
+from kernels.indexing import (
+    block_count,
+    block_indices,
+    cdiv,
+    merge_axes,
+    offsets,
+    power_of_two_from,
+)
 from kernels.launches import run
 from kernels.ops.histc.binning import bin_of
 from kernels.variants import Refused, Variant
@@ -30,7 +37,7 @@ def count_per_program(
 ) -> None:
     """Just enough programs to fill the GPU share the blocks out between them."""
     mine = tl.zeros((SLOTS,), tl.int32)
-    for block in range(tl.program_id(0), tl.cdiv(total, BLOCK), tl.num_programs(0)):
+    for block in range(tl.program_id(0), block_count(total, BLOCK), tl.num_programs(0)):
         index = block_indices(block, BLOCK, WIDE)
         inside = index < total
         x = tl.load(x_ptr + offsets(index, sizes, strides), mask=inside, other=0)

@@ -43,8 +43,6 @@ def histc(
     checks.check_dtype("histc", input.dtype, _DTYPES)
     if not 0 < bins <= _MOST_BINS:
         raise RuntimeError(f"histc: bins must be > 0 and below 2^31, but got {bins}; try 100")
-    if lo > hi:
-        raise RuntimeError(f"histc: max must be larger than min, but got [{lo}, {hi}]; swap them")
     if out is not None:
         check_out("histc", out, input, input.dtype, casts=False)
     counted = input.detach() if input.requires_grad else input  # counts have no gradient
@@ -78,6 +76,8 @@ def _settle_range(dtype: torch.dtype, bins: int, lo: float, hi: float) -> tuple[
             f"histc: range of [{lo}, {hi}] is not finite; pass a finite min and max, "
             "and values outside them are skipped"
         )
+    if lo > hi:
+        raise RuntimeError(f"histc: max must be larger than min, but got [{lo}, {hi}]; swap them")
     if not dtype.is_floating_point:
         lo, hi = int(lo), int(hi)
         if not (-(2**63) <= lo < 2**63 and hi < 2**64 and hi - lo < 2**64):

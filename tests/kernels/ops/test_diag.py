@@ -61,6 +61,11 @@ def test_gradients(device, shape, diagonal):
     assert torch.autograd.gradgradcheck(call, x, fast_mode=True)
 
 
+def test_a_one_element_out_may_have_any_strides(device):
+    out = torch.empty((), device=device).expand(1, 1)
+    assert kernels.diag(torch.full((1,), 3.0, device=device), out=out).item() == 3
+
+
 def test_bad_arguments():
     with pytest.raises(RuntimeError, match=r"\(2, 2, 2\)"):
         kernels.diag(torch.ones(2, 2, 2))

@@ -7,7 +7,6 @@ import kernels
 from kernels.variants import Refused
 
 pytestmark = pytest.mark.gpu
-PAST_2_31 = 2**31 + 4099
 
 
 @pytest.fixture(autouse=True)
@@ -45,8 +44,9 @@ def test_gcd(variant):
 
 
 @pytest.mark.parametrize("variant", kernels.VARIANTS["histc"])
-def test_histc(variant):
-    x = torch.full((PAST_2_31,), -1.0, dtype=torch.bfloat16, device="cuda")
+@pytest.mark.parametrize("length", [2**31 - 1, 2**31 + 4099])
+def test_histc(variant, length):
+    x = torch.full((length,), -1.0, dtype=torch.bfloat16, device="cuda")
     x[-7:], x[: 2**25] = 3.5, 0.5
     assert kernels.histc(x, 4, 0, 4, variant=variant).tolist() == [2**25, 0, 0, 7]
 
