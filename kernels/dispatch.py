@@ -35,13 +35,28 @@ class Operator:
         _LIBRARY.impl(self.name, self._compute, "CompositeExplicitAutograd")
         torch.library.register_fake(self.registered, self._allocate, lib=_LIBRARY)
 
-    def differentiate_with(self, gradient: Any) -> Any:
-        """Class decorator for the op's autograd.Function, whose forward calls `registered`."""
-        self.gradient = gradient
+    def differentiate(
+        self,
+        remember: Callable[..., None],
+        backward: Callable[..., Any],
+        jvp: Callable[..., Any] | None = None,
+    ) -> None:
+        """Give the op a gradient, in the terms of an autograd.Function.
+
+        `remember` is its `setup_context`. Without a `jvp` there is no forward mode.
+        """
         torch.library.register_autograd(
-            self.registered, gradient.backward, setup_context=gradient.setup_context, lib=_LIBRARY
+            self.registered, backward, setup_context=remember, lib=_LIBRARY
         )
-        return gradient
+
+        def forward(*args: Any) -> torch.Tensor:
+            return self.registered(*args)
+
+        methods = {"forward": forward, "setup_context": remember, "backward": backward, "jvp": jvp}
+        members = {name: staticmethod(method) for name, method in methods.items() if method}
+        self.gradient = type(
+            self.name, (torch.autograd.Function,), {**members, "generate_vmap_rule": True}
+        )
 
     def __call__(self, *args: Any, out: torch.Tensor | None = None) -> torch.Tensor:
         if out is not None:

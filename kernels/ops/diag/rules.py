@@ -86,33 +86,25 @@ def _launch(
         LADDER.launch(variant, knobs, x, out, first, step)
 
 
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    x, ctx.diagonal, *ctx.choice = inputs
+    ctx.shape = x.shape
+
+
+def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    if len(ctx.shape) == 1:
+        return _DIAG(grad, ctx.diagonal, *ctx.choice), None, None, None
+    (rows, cols), length = ctx.shape, grad.shape[0]
+    top, left = _corner(ctx.diagonal) if length else (0, 0)
+    margins = [left, cols - left - length, top, rows - top - length]
+    return torch.constant_pad_nd(_DIAG(grad, 0, *ctx.choice), margins), None, None, None
+
+
+def _jvp(ctx: Any, tangent: torch.Tensor, *others: None) -> torch.Tensor:
+    return _DIAG(tangent, ctx.diagonal, *ctx.choice)
+
+
 _DIAG = Operator(
     "diag(Tensor input, SymInt diagonal, str? variant, int[]? knobs) -> Tensor", _layout, _fill
 )
-
-
-@_DIAG.differentiate_with
-class _Gradient(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(*args: Any) -> torch.Tensor:
-        return _DIAG.registered(*args)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        x, ctx.diagonal, *ctx.choice = inputs
-        ctx.shape = x.shape
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
-        if len(ctx.shape) == 1:
-            return _DIAG(grad, ctx.diagonal, *ctx.choice), None, None, None
-        (rows, cols), length = ctx.shape, grad.shape[0]
-        top, left = _corner(ctx.diagonal) if length else (0, 0)
-        margins = [left, cols - left - length, top, rows - top - length]
-        return torch.constant_pad_nd(_DIAG(grad, 0, *ctx.choice), margins), None, None, None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: torch.Tensor, *others: None) -> torch.Tensor:  # type: ignore[override]
-        return _DIAG(tangent, ctx.diagonal, *ctx.choice)
+_DIAG.differentiate(_remember, _backward, _jvp)

@@ -90,31 +90,23 @@ def _fill(out: torch.Tensor, x: torch.Tensor, n: int, dim: int, variant: Any, kn
         LADDER.launch(variant, knobs, x, out, n, dim)
 
 
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    x, n, ctx.dim, *ctx.choice = inputs
+    ctx.n = n if n < x.shape[ctx.dim] else x.shape[ctx.dim]
+
+
+def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    # The transpose of a difference is the difference of the zero-padded gradient, negated.
+    padding = [0, 0] * (grad.dim() - 1 - ctx.dim) + [ctx.n, ctx.n]
+    padded = torch.constant_pad_nd(-grad if ctx.n % 2 else grad, padding)
+    return _DIFF(padded, ctx.n, ctx.dim, *ctx.choice), None, None, None, None
+
+
+def _jvp(ctx: Any, tangent: torch.Tensor, *others: None) -> torch.Tensor:
+    return _DIFF(tangent, ctx.n, ctx.dim, *ctx.choice)
+
+
 _DIFF = Operator(
     "diff(Tensor input, SymInt n, int dim, str? variant, int[]? knobs) -> Tensor", _layout, _fill
 )
-
-
-@_DIFF.differentiate_with
-class _Gradient(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(*args: Any) -> torch.Tensor:
-        return _DIFF.registered(*args)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        x, n, ctx.dim, *ctx.choice = inputs
-        ctx.n = n if n < x.shape[ctx.dim] else x.shape[ctx.dim]
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
-        # The transpose of a difference is the difference of the zero-padded gradient, negated.
-        padding = [0, 0] * (grad.dim() - 1 - ctx.dim) + [ctx.n, ctx.n]
-        padded = torch.constant_pad_nd(-grad if ctx.n % 2 else grad, padding)
-        return _DIFF(padded, ctx.n, ctx.dim, *ctx.choice), None, None, None, None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: torch.Tensor, *others: None) -> torch.Tensor:  # type: ignore[override]
-        return _DIFF(tangent, ctx.n, ctx.dim, *ctx.choice)
+_DIFF.differentiate(_remember, _backward, _jvp)

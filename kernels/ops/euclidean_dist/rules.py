@@ -1,6 +1,6 @@
 """What euclidean_dist accepts, the shape of its result and its gradient, whichever rung runs."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -61,50 +61,30 @@ def _fill(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, variant: Any, k
         LADDER.launch(variant, knobs, x1, x2, out)
 
 
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2], output)
+
+
+def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    (x1, x2, distances), needed = ctx.saved_tensors, ctx.needs_input_grad
+    of_x1 = _GRADIENT(x1, x2, distances, grad) if needed[0] else None
+    of_x2 = _GRADIENT(x2, x1, distances.mT, grad.mT) if needed[1] else None
+    return of_x1, of_x2, None, None
+
+
+def _refuse_second_derivative(ctx: Any, grad: torch.Tensor) -> NoReturn:
+    raise NotImplementedError(
+        f"{_OP} has no second derivative; for that, use (x1[:, None] - x2).norm(dim=-1)"
+    )
+
+
 _DISTANCES = Operator(
     "euclidean_dist(Tensor x1, Tensor x2, str? variant, int[]? knobs) -> Tensor", _layout, _fill
 )
-_BACKWARD = Operator(
+_DISTANCES.differentiate(_remember, _backward)
+_GRADIENT = Operator(
     "euclidean_dist_backward(Tensor x1, Tensor x2, Tensor distances, Tensor grad) -> Tensor",
     lambda x1, *others: Layout(x1.shape, x1.dtype),
     gradient.launch,
 )
-
-
-@_DISTANCES.differentiate_with
-class _Gradient(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(*args: Any) -> torch.Tensor:
-        return _DISTANCES.registered(*args)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        ctx.save_for_backward(*inputs[:2], output)
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
-        (x1, x2, distances), needed = ctx.saved_tensors, ctx.needs_input_grad
-        of_x1 = _BACKWARD(x1, x2, distances, grad) if needed[0] else None
-        of_x2 = _BACKWARD(x2, x1, distances.mT, grad.mT) if needed[1] else None
-        return of_x1, of_x2, None, None
-
-
-@_BACKWARD.differentiate_with
-class _NoSecondGradient(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(*args: Any) -> torch.Tensor:
-        return _BACKWARD.registered(*args)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        """There is nothing to keep."""
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> None:  # type: ignore[override]
-        raise NotImplementedError(
-            f"{_OP} has no second derivative; for that, use (x1[:, None] - x2).norm(dim=-1)"
-        )
+_GRADIENT.differentiate(lambda ctx, inputs, output: None, _refuse_second_derivative)
