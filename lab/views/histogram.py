@@ -30,6 +30,8 @@ def histogram_view(launch: Launch, program: int = 0) -> list[theme.Part]:
     if x is None:
         return [theme.note("A launch this large is traced without its values; use fewer elements.")]
     lo, hi = launch.scalars["lo"], launch.scalars["hi"]
+    if x.dtype == np.float64 and isinstance(lo, int):  # as bits: see histc's bound_argument
+        lo, hi = np.array([lo, hi], np.int64).view(np.float64).tolist()
     reference = true_counts(torch.tensor(x), bins, lo, hi).numpy()
     earlier, own = _added(launch, program)
     title = _title(launch, program, earlier + own, reference)

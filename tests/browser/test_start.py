@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 
@@ -11,6 +12,18 @@ import pytest
 
 from lab.cli import main
 from tools.jupyterlab import PATIENCE_MS, REPOSITORY, chromium
+
+
+def status_of(address):
+    """JupyterLab prints its address a moment before it listens."""
+    for _ in range(PATIENCE_MS // 100):
+        try:
+            return urllib.request.urlopen(address).status
+        except urllib.error.HTTPError as error:
+            return error.code
+        except urllib.error.URLError:
+            time.sleep(0.1)
+    raise TimeoutError(address)
 
 
 @pytest.mark.browser
@@ -26,8 +39,7 @@ def test_the_printed_address_opens_the_course_and_needs_its_token(tmp_path):
                 re.search(r"(http://127.0.0.1:\d+)/lab\?token=\w+", x) for x in server.stderr
             )
             address = next(filter(None, printed))
-            with pytest.raises(urllib.error.HTTPError, match="403"):
-                urllib.request.urlopen(f"{address[1]}/api/contents")
+            assert status_of(f"{address[1]}/api/contents") == 403
             with chromium() as browser:
                 page = browser.new_page()
                 page.set_default_timeout(PATIENCE_MS)

@@ -89,6 +89,13 @@ def test_counts_build_up_program_by_program(variant):
     assert "equal to the reference" in words([figure])
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.int32])
+def test_the_histogram_finds_its_range_and_its_reference_in_any_dtype(dtype):
+    trace = lab.trace(kernels.histc, torch.linspace(-9, 9, 100).to(dtype), 8, -6, 6)
+    said = words(histogram_view(trace.launches[0]))
+    assert "equal to the reference 8 bins from -6 to 6" in said
+
+
 def test_text_stays_text():
     text = "<img src=x onerror=alert(1)> %{x} $a$ &amp;"
     parts = [
