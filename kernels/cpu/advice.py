@@ -56,6 +56,11 @@ _ADVICE = {
     r"cannot cast pointer|pointer<.*> and": "That is an address. Get its value with tl.load first.",
     r"requires at least 2 values": "Reduce a block with tl.max(x) or tl.min(x).",
     r"calls itself": "Write a loop, or recurse on a tl.constexpr that ends it at compile time.",
+    r"must point to numbers": "Load the address as tl.int64, and then cast that to a pointer.",
+    r"^'complex": "Triton has no complex numbers: pass torch.view_as_real(x).",
+    r"no attribute 'handle'": (
+        "A constant cannot stand here. In place of `while True`, loop on a variable."
+    ),
     r"copies of a body": "Use range, not tl.static_range, for a long loop.",
     r"required positional|multiple values|positional arguments? but|unrecognised": (
         "Make the call's arguments match the function's parameters."

@@ -124,7 +124,8 @@ def bind(op: Op) -> Function | None:
     if op.name == "fp_to_fp":
         return _float_to_float(op)
     if any(kind.element in FP8 for kind in (*op.inputs, *op.outputs)):
-        return None  # the GPU has no arithmetic on fp8 either
+        # The GPU has no other arithmetic on fp8 either.
+        return (lambda x: x & 0x7F) if op.name == "absf" else None
     function = _unfitted(op)
     if function is None:
         return None

@@ -53,6 +53,11 @@ def run_region(
             except Fault as fault:
                 fault.site = fault.site or frame.site(op)
                 raise
+            except (TypeError, ValueError, LookupError) as error:
+                # The IR allows more mixes of types than are in use, and each release adds some.
+                refusal = unsupported(f"this use of {op.name} ({error})")
+                refusal.site = frame.site(op)
+                raise refusal from error
             for name in op.expired:
                 frame.pop(name, None)
         if last.name == "cond_br":

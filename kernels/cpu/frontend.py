@@ -35,8 +35,9 @@ from kernels.cpu.source import Source
 
 TARGET = GPUTarget("cuda", 90, 32)
 LIBRARY = str(Path(triton.__file__).parent) + "/"
+_VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
 # Before 3.8, tl.histogram looks only at a value's low bits; since, it drops what is out of range.
-HISTOGRAM_WRAPS = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8)
+HISTOGRAM_WRAPS = _VERSION < (3, 8)
 # Bodies of functions and of unrolled loops in one kernel. Past this, compiling would seem to hang.
 MOST_BODIES = 1 << 14
 _MARK = "kernel-lab mark "
@@ -188,12 +189,20 @@ def generic_ir(kernel: Any, bound: tuple[Any, Any, Any], debug: bool) -> str:
     with (
         _wrapped(CodeGenerator, "visit_compound_statement", visit_body),
         _wrapped(ir.module, "verify", _verify),
+        _wrapped(tl.pointer_type, "to_ir", _pointer_type),
     ):
         module = source.make_ir(TARGET, options, codegen, modules, context)
     # MLIR prints an invalid module in the generic form, and an attribute with no dialect is a
     # harmless way to be invalid.
     module.set_attr("generic", ir.builder(context).get_bool_attr(True))
     return module.str()
+
+
+def _pointer_type(original: Any, kind: Any, builder: Any) -> Any:
+    """Newer Tritons abort the whole process on these types."""
+    if _VERSION > (3, 6) and (kind.element_ty.is_ptr() or kind.element_ty == tl.void):
+        raise TypeError("a pointer must point to numbers")
+    return original(kind, builder)
 
 
 class _Invalid(Exception):

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import triton
 
 import lab
 from tests.kernels.cpu.helpers import kernel_of
@@ -50,6 +51,7 @@ def trace_body(body, grid=(2,), x=None, n=8, **options):
         ("does-not-compile", "if n > 0:\n    kernel(x_ptr, n - 1)", 1, "itself"),
         ("does-not-compile", "for i in tl.static_range(10**9):\n    pass", 0, "static_range"),
         ("unsupported", "y = libdevice.add_rz(n * 1.0, n * 2.0)", 0, "fadd_rz"),
+        ("unsupported", "tl.atomic_and(x_ptr.to(tl.pointer_type(tl.float32)), 1)", 0, "atomic"),
         ("unsupported", "y = tl.extra.cuda.globaltimer()", 0, "globaltimer"),
     ],
 )
@@ -78,6 +80,12 @@ def test_launch_that_a_gpu_would_refuse(launch, words):
     (finding,) = trace_body("pass", **launch).findings
     assert finding.kind == "does-not-compile"
     assert words in str(finding)
+
+
+def test_pointer_to_a_pointer_does_not_abort_the_process():
+    trace = trace_body("p = x_ptr.to(tl.pointer_type(x_ptr.dtype))")
+    expected = [] if triton.__version__.startswith("3.6") else ["does-not-compile"]
+    assert [finding.kind for finding in trace.findings] == expected
 
 
 def test_meta_tensor_is_unsupported():
