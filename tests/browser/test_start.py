@@ -47,6 +47,6 @@ def test_the_printed_address_opens_the_course_and_needs_its_token(tmp_path):
             page.locator("strong", has_text="Goals:").wait_for()
             assert not page.get_by_text("Jupyter news").count()
     finally:
-        # Asked politely, it can wait for ever on a kernel that is still starting.
+        # A polite shutdown can hang, and the kernel ends with its parent anyway.
         server.kill()
         server.wait()
