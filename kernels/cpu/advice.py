@@ -8,7 +8,8 @@ _ADVICE = {
         "Round the size up with triton.next_power_of_2 on the host, and mask the extra lanes."
     ),
     r"must be of type tl\.constexpr|must have type `?constexpr": (
-        "A block's size must be known at compile time: annotate the argument as tl.constexpr."
+        "A block's size must be known at compile time. Use a size that is annotated as "
+        "tl.constexpr, such as BLOCK, and mask the lanes past the true length."
     ),
     r"node type: (Break|Continue)": (
         "Triton has no break or continue. Use a while loop with that condition, or an if around "
@@ -25,14 +26,20 @@ _ADVICE = {
         "Give the variable the same type and shape in both branches, with .to() or tl.full."
     ),
     r"return.* inside": "Set a flag that ends the loop, and return after it.",
-    r"Cannot access global variable": (
-        "Pass the value as an argument, or define the global as tl.constexpr(value)."
+    r"is a Python global": (
+        "A tensor reaches a kernel as a pointer argument, such as x_ptr: read it with tl.load. "
+        "Pass a number as an argument too, or define the global as tl.constexpr(value)."
     ),
     r"is not defined": (
-        "Check the spelling. A variable made inside an if or a loop must be set before it too."
+        "Check the spelling, and that you have loaded it: x_ptr is a pointer, and x = tl.load(...) "
+        "gives its values. A variable made inside an if or a loop must be set before it too."
     ),
     r"incompatible dimensions|[Cc]annot broadcast|rank mismatch": (
         "Make the shapes agree; x[:, None] and x[None, :] add the axis to broadcast along."
+    ),
+    r"Mask argument cannot be block": (
+        "This pointer is one address, and the mask is a block. Drop the mask, or add a block of "
+        "offsets to the pointer."
     ),
     r"cannot be block type if pointer": (
         "Add a block of offsets to the pointer, or reduce the value to a scalar first."
@@ -49,10 +56,17 @@ _ADVICE = {
     ),
     r"for \*\*": "Triton has no ** operator. Multiply, or use libdevice.pow.",
     r"has no len\(\)": "A pointer does not know its tensor's length: pass that as an argument.",
-    r"'torch\.|module 'torch|function referenced": (
+    r"'torch\.|module 'torch|function referenced|must be Tensor": (
         "A kernel can call only tl functions and other @triton.jit functions, not torch or NumPy."
     ),
+    r"no attribute 'func'": (
+        "A `for` can loop only over range(...). To work on a block's lanes, use the whole block."
+    ),
     r"is not string": 'Print with a label first, as in tl.device_print("x", x).',
+    r"pointer<.*> and .*float": (
+        "An offset must be an integer: divide with //, not /. To compute with the value at an "
+        "address, get it with tl.load first."
+    ),
     r"cannot cast pointer|pointer<.*> and": "That is an address. Get its value with tl.load first.",
     r"requires at least 2 values": "Reduce a block with tl.max(x) or tl.min(x).",
     r"calls itself": "Write a loop, or recurse on a tl.constexpr that ends it at compile time.",

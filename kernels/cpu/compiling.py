@@ -118,9 +118,13 @@ def _signature(kind: Any, value: Any) -> object:
 
 
 def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source], debug: bool) -> Plan:
+    moved = {key: at for f in dependencies.functions for key, at in frontend.misplaced_calls(f)}
+
     def locate(file: str, line: int, column: int) -> Site | None:
-        own = file == sources[0].file or not is_library(file)
-        return site_at(sources, file, line, column) if own else None
+        if file != sources[0].file and is_library(file):
+            return None
+        site = site_at(sources, file, moved.get((file, line, column), line))
+        return replace(site, place=(line, column))
 
     try:
         if (warps := bound.options.get("num_warps") or 4) > MOST_WARPS:
@@ -135,11 +139,11 @@ def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source], d
         raise unsupported(f"what this version of Triton made of the kernel ({error})") from error
 
 
-def site_at(sources: Sequence[Source], file: str, line: int, column: int = 0) -> Site:
+def site_at(sources: Sequence[Source], file: str, line: int) -> Site:
     texts = (
         source.lines[line - source.first_line] for source in sources if source.holds(file, line)
     )
-    return Site(file, line, column, (next(texts, None) or linecache.getline(file, line)).strip())
+    return Site(file, line, (line, 0), (next(texts, None) or linecache.getline(file, line)).strip())
 
 
 def definition_of(kernel: Any) -> Site:
@@ -154,6 +158,8 @@ def _rejection(error: Exception, functions: Sequence[Any]) -> Fault:
     reason = " ".join(reason.replace("dynamic_func", function.__name__).split()).rstrip(".")
     if "_semantic" in reason:  # Triton's words for this speak of a missing decorator
         reason = "this value cannot be indexed or converted here"
+    if named := re.match(r"Cannot access global variable (\w+)", reason):  # a long paragraph
+        reason = f"{named[1]} is a Python global, which a kernel cannot see"
     if frontend.is_recursion(error):
         reason = "it calls itself"
     if frontend.is_static_assertion(error):

@@ -26,7 +26,7 @@ from lab.timing.sweep_format import Log, Row
 def sweep(
     target: str | Callable[..., Any],
     /,
-    *,
+    *inputs: Any,
     out: str | os.PathLike[str] | None = None,
     space: Any = None,
     workloads: Any = None,
@@ -46,12 +46,17 @@ def sweep(
 
     `space` maps each knob to its values, or lists configs. `workloads` is a tuple of arguments, a
     function from a device to one, or a dict of either by name; for an op it may also name some of
-    the op's own. `out` is the file to append to and to resume from. `timeout` is in seconds for
-    each point. With an `executor`, batches of points run wherever it sends them.
+    the op's own. As with `lab.trace`, one tuple of arguments may follow `target` instead.
+    `out` is the file to append to and to resume from. `timeout` is in seconds for each point. With
+    an `executor`, batches of points run wherever it sends them.
 
     With no GPU each config is checked and compiled, and none is timed. An interrupt returns what
     has been measured.
     """
+    if inputs:
+        if workloads is not None:
+            raise TypeError("the inputs are given twice; pass them by position or as workloads=")
+        workloads = inputs
     if (op := find_op(target)) is not None:
         if any(each is not None for each in (reference, rtol, atol, operations)):
             raise ValueError(

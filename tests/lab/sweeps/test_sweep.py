@@ -46,6 +46,13 @@ def test_each_failure_is_a_result_and_the_sweep_goes_on():
         assert status != "ok" or point.launches[0].registers > 0
 
 
+def test_inputs_may_follow_the_launcher():
+    x, options = ramp("cpu")[0], {"reference": doubled, "space": {"BLOCK": [128]}}
+    assert [point.status for point in lab.sweep(double, x, **options).points] == ["ok"]
+    with pytest.raises(TypeError, match="twice"):
+        lab.sweep(double, x, workloads=ramp, **options)
+
+
 def test_a_launcher_that_hangs_is_timed_out():
     (point,) = lab.sweep(double, space={"fault": "hangs"}, timeout=0.2, **DOUBLING).points
     assert (point.status, point.timing) == ("timed-out", None)

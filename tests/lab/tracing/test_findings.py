@@ -47,6 +47,8 @@ def trace_body(body, grid=(2,), x=None, n=8, **options):
         ("does-not-compile", "i = 0\ni = tl.arange(0, n)", 1, "tl.constexpr"),
         ("does-not-compile", "tl.static_assert(False, 'too wide')", 0, "too wide"),
         ("does-not-compile", "x = x_ptr[0]", 0, "tl.load"),
+        ("does-not-compile", "i = tl.arange(0, 4)\nfor j in i:\n    pass", 1, "range(...)"),
+        ("does-not-compile", "tl.store(x_ptr, 1, mask=tl.arange(0, 4) < n)", 0, "Drop the mask"),
         ("does-not-compile", "if n > 3:\n    y = 1\ntl.store(x_ptr, y)", 2, "y is not defined"),
         ("does-not-compile", "if n > 0:\n    kernel(x_ptr, n - 1)", 1, "itself"),
         ("does-not-compile", "for i in tl.static_range(10**9):\n    pass", 0, "static_range"),
