@@ -120,6 +120,18 @@ def line_of(function: Any, line_in_src: int = 1) -> int:
     return function.starting_line_number + decorators + line_in_src - 1
 
 
+def misplaced_calls(function: Any) -> Iterator[tuple[tuple[str, int, int], int]]:
+    """Triton 3.6 puts a call at one of its arguments: each one's place, and the call's own line."""
+    if _VERSION > (3, 6):
+        return
+    file = source_of(function).file
+    for call in ast.walk(function.parse()):
+        if isinstance(call, ast.Call):
+            for argument in *call.args, *call.keywords:
+                place = file, line_of(function, argument.lineno), argument.col_offset
+                yield place, line_of(function, call.lineno)
+
+
 def blame(error: BaseException, functions: Sequence[Any]) -> tuple[Any, int, str]:
     """The innermost of the functions that an error passed through, the line, and the reason."""
     function, line, reason = functions[0], line_of(functions[0]), ""
@@ -133,11 +145,17 @@ def blame(error: BaseException, functions: Sequence[Any]) -> tuple[Any, int, str
             reason = link.error_message or reason
             owner = next((f for f in functions if f.src == link.src), None)
             if owner is not None and hasattr(link.node, "lineno"):
-                function, line = owner, line_of(owner, link.node.lineno)
+                function, line = owner, line_of(owner, _culprit(link.node, reason).lineno)
         else:
             reason = str(link) or reason or type(link).__name__
         link = link.__cause__
     return function, line, reason
+
+
+def _culprit(node: Any, reason: str) -> Any:
+    """Triton blames a `return` in a loop on the statement around it."""
+    returns = (inner for inner in ast.walk(node) if isinstance(inner, ast.Return))
+    return next(returns, node) if "`return`" in reason else node
 
 
 def is_recursion(error: BaseException) -> bool:

@@ -9,7 +9,7 @@ class Site:
 
     file: str
     line: int
-    column: int  # as the compiler counts it, so that it matches the locations in TTGIR
+    place: tuple[int, int]  # the compiler's line and column, which match the locations in TTGIR
     text: str  # the whole line, stripped
 
 

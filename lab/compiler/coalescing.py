@@ -120,7 +120,7 @@ def _match(accesses: list[Access], sites: tuple[MemorySite, ...]) -> dict[int, M
     compiled: dict[tuple[object, ...], list[MemorySite]] = defaultdict(list)
     # No file names: the same helper may have been compiled from an earlier notebook cell.
     for access in accesses:
-        written[access.kind, access.block, access.site.line, access.site.column].append(access)
+        written[access.kind, access.block, *access.site.place].append(access)
     for site in sites:
         compiled[site.kind, site.shape, site.place.line, site.place.column].append(site)
     # A load that is folded into the tl.where around it takes that one's place.

@@ -20,7 +20,7 @@ from lab.tracing.records import Access, Arithmetic, Launch, Tensor, Turn
 MOST_VALUES = 1 << 22  # lanes of one launch whose values are kept
 RUNAWAY_RECORDS = 1000  # of each kind that are kept from a launch that never ends
 
-_NOWHERE = Site("", 0, 0, "")  # only when Triton is told to leave out line information
+_NOWHERE = Site("", 0, (0, 0), "")  # only when Triton is told to leave out line information
 
 
 class Recording:
