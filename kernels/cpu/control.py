@@ -189,6 +189,7 @@ def _while(frame: Frame, op: Op, *carried: Value) -> Running:
     test, body = op.regions
     memory, looping = frame.batch.run.call.memory, _Looping(frame, op, None)
     looping.begin_turn()
+    before_test = memory.changes
     going, *values = yield from run_region(frame, test, carried)
     while (before := looping.keep(dense(going), values)) is not None:
         probing = op.polls or looping.turns % PROBE_EVERY == PROBE_EVERY - 1
@@ -197,6 +198,7 @@ def _while(frame: Frame, op: Op, *carried: Value) -> Running:
         after = yield from run_region(looping.frame, body, before)
         looping.end_turn(before, after)
         looping.begin_turn()
+        before_test = memory.changes
         going, *values = yield from run_region(looping.frame, test, after)
         memory.watchers -= probing
         if probing and every(dense(going)):
@@ -206,6 +208,10 @@ def _while(frame: Frame, op: Op, *carried: Value) -> Running:
                 yield fault
             elif fault:
                 raise fault
+    # A wait that ends without taking anything keeps nobody out. Run one after another, programs
+    # would hide that, so the first one lets the others overtake it here.
+    if op.polls and memory.changes == before_test and not (frame.programs[0] or looping.enclosing):
+        yield None
     return looping.results()
 
 

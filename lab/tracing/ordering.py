@@ -23,6 +23,7 @@ class _Event(NamedTuple):
     address: int
     releases: bool
     acquires: bool
+    looks: bool  # at the value that it finds
     overwrites: bool  # a store; every other atomic passes on the releases that came before it
 
 
@@ -62,8 +63,8 @@ class Ordering:
                     informed.add(pair)
                 releases = access.sem in _RELEASING and access.operation != "load"
                 acquires = access.sem in _ACQUIRING and pair in informed
-                moment = pair[0] * self._length + position
-                yield _Event(moment, pair[1], releases, acquires, access.operation == "store")
+                moment, overwrites = pair[0] * self._length + position, access.operation == "store"
+                yield _Event(moment, pair[1], releases, acquires, access.result_used, overwrites)
 
     def ordered(
         self, programs: np.ndarray, positions: np.ndarray, later: np.ndarray, theirs: np.ndarray
@@ -95,12 +96,17 @@ class Ordering:
         answers = np.zeros(len(releases), bool)
         known: dict[int, int] = defaultdict(int)  # by program
         published: dict[int, int] = defaultdict(int)  # by address
-        for i, (moment, address, is_release, is_acquire, overwrites) in enumerate(self._events):
+        # An acquire whose value is ignored is sure only of what its program last saw there.
+        seen: dict[int, dict[int, int]] = defaultdict(dict)  # by program, then by address
+        for i, event in enumerate(self._events):
+            moment, address, is_release, is_acquire, looks, overwrites = event
             program = moment // self._length
             if is_release and moment in bit_of:
                 known[program] |= 1 << bit_of[moment]
+            if looks:
+                seen[program][address] = published[address]
             if is_acquire:
-                known[program] |= published[address]
+                known[program] |= seen[program][address] & published[address]
             if overwrites:
                 published[address] = 0
             if is_release:
@@ -113,6 +119,7 @@ class Ordering:
                     answers[number] = bits[byte] >> bit & 1
             if i == last_event[program]:
                 known.pop(program, None)
+                seen.pop(program, None)
         return answers
 
 

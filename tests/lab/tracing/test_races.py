@@ -9,6 +9,7 @@ from tests.kernels.cpu import cooperating
 from tests.kernels.cpu.helpers import kernel_of
 
 LOCK = "while tl.atomic_cas(sync_ptr, 0, 1{}) != 0:\n    pass\n"
+WAIT = "while tl.atomic_add(sync_ptr, 0, sem='relaxed') {}:\n    pass\n"
 UPDATE = "tl.store(x_ptr, tl.load(x_ptr) + 1)\n"
 UNLOCK = "tl.atomic_xchg(sync_ptr, 0{})\n"
 
@@ -37,6 +38,9 @@ def trace_body(body, programs=4):
         "tl.store(x_ptr + me + 1, 1)\ntl.atomic_add(sync_ptr, 1)\ntl.load(x_ptr + me)",
         "tl.store(x_ptr + me, 1)\ntl.debug_barrier()\ntl.load(x_ptr + 3 - me)",
         "tl.store(x_ptr + me * 15 + tl.arange(0, 16), 1)",
+        LOCK.format("").replace("0, 1", "0, 0") + UPDATE + UNLOCK.format(""),
+        LOCK.format("").replace("!=", "==") + UPDATE + UNLOCK.format(""),
+        WAIT.format("!= 0") + "tl.atomic_xchg(sync_ptr, 1)\n" + UPDATE + UNLOCK.format(""),
         "tl.store(x_ptr + me, 1)\ntl.load(x_ptr.to(tl.pointer_type(tl.int8)) + 4 * me + 7)",
     ],
 )
@@ -51,6 +55,10 @@ def test_race_is_found(body):
         "tl.store(x_ptr + me + 4 * tl.arange(0, 16), 1)",
         "i = tl.arange(0, 16)\ntl.store(x_ptr + me * 15 + i, 1, mask=i < 15)",
         "tl.store(x_ptr, 1, mask=me == 2)",
+        WAIT.format("!= me")
+        + "tl.atomic_add(sync_ptr, 0, sem='acquire')\n"
+        + UPDATE
+        + "tl.atomic_add(sync_ptr, 1)",
         "tl.store(x_ptr + 1 + me, tl.load(x_ptr))",
     ],
 )
