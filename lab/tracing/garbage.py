@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from kernels.cpu.faults import name_lane, name_program
 from kernels.cpu.memory import buffer_of
 from lab.tracing.recording import MOST_VALUES, tensor_of, values_of
 from lab.tracing.records import Finding, Launch, Tensor
-from lab.tracing.unwritten import Unwritten
+from lab.tracing.unwritten import Unwritten, still_filled
 
 DEEPEST = 8  # containers within containers that are searched for tensors
 
@@ -28,8 +29,9 @@ def follow(unwritten: Unwritten, event: MemoryEvent) -> np.ndarray | None:
         event.operation in ("xchg", "store") and not event.result_used
     )
     guilty = None
-    if not blind and (suspect := (lanes.read(record) == -1) & lanes.live).any():
-        suspect = suspect & (lanes.read(event.buffer.bytes.view(record.dtype)) == -1)
+    if not blind and (marks := lanes.read(record)).any():
+        contents = lanes.read(event.buffer.bytes.view(record.dtype))
+        suspect = still_filled(marks, contents) & lanes.live
         guilty = np.broadcast_to(suspect, lanes.shape) if suspect.any() else None
     if event.kind != "load" and event.operation != "load":
         lanes.write(record, np.zeros((1,) * len(lanes.shape), record.dtype))
@@ -75,16 +77,34 @@ def result_findings(unwritten: Unwritten, result: Any, launches: Sequence[Launch
 def _tensors_in(value: Any, label: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
         yield label, value
-    elif isinstance(value, np.ndarray) and isinstance(value.base, torch.Tensor):
-        yield label, value.base
+    elif isinstance(value, np.ndarray):
+        if (tensor := _as_tensor(value)) is not None:
+            yield label, tensor
     elif depth and isinstance(value, tuple | list | Mapping):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _tensors_in(item, f"{label}[{key!r}]", depth - 1)
+    elif depth and isinstance(value, SimpleNamespace):
+        for name, item in vars(value).items():
+            yield from _tensors_in(item, f"{label}.{name}", depth - 1)
     elif depth and dataclasses.is_dataclass(value):
         for field in dataclasses.fields(value):
             yield from _tensors_in(
                 getattr(value, field.name, None), f"{label}.{field.name}", depth - 1
             )
+
+
+def _as_tensor(array: np.ndarray) -> torch.Tensor | None:
+    """The part of a tensor that an array from its .numpy() shows; None for any other array."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if not isinstance(owner, torch.Tensor) or owner.element_size() != array.itemsize:
+        return None
+    layout = array.ctypes.data - owner.untyped_storage().data_ptr(), *array.strides
+    if any(n < 0 or n % array.itemsize for n in layout):  # torch has no such view
+        return None
+    offset, *strides = (n // array.itemsize for n in layout)
+    return owner.as_strided(array.shape, strides, offset)
 
 
 def _left_over(

@@ -5,6 +5,7 @@ allocated. The record alone would miss writes that torch never sees, as through 
 alone would take a real -1 or NaN for garbage.
 """
 
+import functools
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -32,6 +33,8 @@ _RESIZERS = {"resize_", "resize_as_"}
 _OVERWRITERS = {"zero_", "fill_", "copy_", "uniform_", "normal_", "random_", "bernoulli_"}
 _SHAPE_READERS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _SHAPE_READERS |= {"set_", "is_same_size", "is_pinned", "_unsafe_view"}
+# Garbage of almost any value gives these the same answer, so trials would not show it.
+_COMPARISONS = {"eq", "ne", "equal", "allclose"}
 
 
 class Unwritten(TorchDispatchMode):
@@ -61,9 +64,9 @@ class Unwritten(TorchDispatchMode):
         record = self._record(tensor.untyped_storage())
         if record is None:
             return None
-        unwritten = _words(record, tensor) == -1
-        if unwritten.any():
-            unwritten &= _words(_contents(tensor), tensor) == -1
+        if not (marks := _words(record, tensor)).any():
+            return None
+        unwritten = still_filled(marks, _words(_contents(tensor), tensor))
         return np.asarray(unwritten.any(axis=-1)) if unwritten.any() else None
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -80,6 +83,8 @@ class Unwritten(TorchDispatchMode):
         outs = {argument.name for argument in op._schema.arguments if argument.is_out}
         inputs = args[unread:], {key: x for key, x in kwargs.items() if key not in outs}
         garbage = {id(x): cells for x in _tensors(inputs) if (cells := self.cells(x)) is not None}
+        if garbage and name in _COMPARISONS:
+            return self._compare(op, args, kwargs, garbage)
         # A second run of a random op would differ for another reason, and use up random numbers.
         if garbage and torch.Tag.nondeterministic_seeded not in op.tags:
             return self._run_on_garbage(op, args, kwargs, garbage)
@@ -106,6 +111,14 @@ class Unwritten(TorchDispatchMode):
             if kept < storage.nbytes():
                 self._record(storage, create=True)[kept:] = FILLER
                 _contents(result)[kept:] = FILLER
+        return result
+
+    def _compare(self, op: Any, args: Any, kwargs: Any, garbage: dict[int, Any]) -> Any:
+        result = op(*args, **kwargs)
+        if isinstance(result, torch.Tensor):
+            self._set(result, np.asarray(functools.reduce(np.logical_or, garbage.values())))
+        elif self.escaped is None:
+            self.escaped = next(x for x in _tensors((args, kwargs)) if id(x) in garbage)
         return result
 
     def _run_on_garbage(self, op: Any, args: Any, kwargs: Any, garbage: dict[int, Any]) -> Any:
@@ -141,6 +154,11 @@ class Unwritten(TorchDispatchMode):
                 grown[: len(record)] = record
             return grown
         return record
+
+
+def still_filled(marks: np.ndarray, contents: np.ndarray) -> np.ndarray:
+    """The cells with any unwritten byte: one that was written as a narrower type may have both."""
+    return np.asarray((marks != 0) & (contents & marks == marks))
 
 
 def _tensors(values: Any) -> Iterator[torch.Tensor]:

@@ -1,5 +1,7 @@
 """`half(t)` has a kernel write t[:4]; `read(t)` has one load all of t."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -46,6 +48,13 @@ GARBAGE = {
     "summed": lambda: half().sum(),
     "item": lambda: half(torch.empty(8, dtype=torch.int32)).max().item(),
     "numpy": lambda: half().numpy(),
+    "numpy view": lambda: half().numpy().reshape(2, 4)[:, 1],
+    "namespace": lambda: SimpleNamespace(out=half()),
+    "equal": lambda: torch.equal(half(), -torch.ones(8)),
+    "allclose": lambda: torch.allclose(half(), -torch.ones(8)),
+    "compared": lambda: bool((half(torch.empty(8, dtype=torch.int32)) == -1).all()),
+    "half its bytes": lambda: half(torch.empty(8, dtype=torch.int8)).view(torch.int64),
+    "half its bytes loaded": lambda: read(half(torch.empty(8, dtype=torch.int8)).view(torch.int64)),
     "checked": lambda: torch.testing.assert_close(half(), -torch.ones(8)),
     "added to": lambda: half().add_(1),
     "partly filled": lambda: then(half(), lambda t: t[5:].zero_()),
@@ -57,6 +66,8 @@ CLEAN = {
     "written part": lambda: half(torch.empty(8, dtype=torch.int32))[:4],
     "written part of a sum": lambda: half().view(2, 4).sum(1)[0],
     "written part of a copy": lambda: (half().half() * 2)[:4],
+    "written part in numpy": lambda: half().numpy()[:4],
+    "written part compared": lambda: (half() == torch.ones(2, 8))[:, :4],
     "selected": lambda: torch.where(torch.arange(8) < 4, half(), 0),
     "gathered": lambda: half()[torch.tensor([0, 3])],
     "rest filled": lambda: then(half(), lambda t: t[4:].fill_(float("nan"))),
