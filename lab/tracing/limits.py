@@ -81,7 +81,7 @@ class Meter:
             self._check(self.usage())
 
     def entered(self, loop: Loop) -> None:
-        loop.notes = self.usage()
+        loop.notes = [self.usage()]  # and then after 1, 2, 4, ... turns of a for loop
 
     def turned(self, loop: Loop, turns: int, program: int, lanes: int) -> None:
         self._turns += 1
@@ -89,7 +89,7 @@ class Meter:
         doubled = turns & (turns - 1) == 0
         if not doubled and turns % CHECK_EVERY:
             return
-        now, entry = self.usage(), loop.notes
+        now, entry = self.usage(), loop.notes[0]
         # A wait is not endless while other programs keep finishing.
         if loop.polls and self._at_last_retirement.effort > entry.effort:
             entry = self._at_last_retirement
@@ -101,12 +101,22 @@ class Meter:
             ):
                 raise self._runaway(loop, program, f"is still in this loop after {turns:,} turns")
         elif doubled:
-            forecast = now.since(entry, loop.trips / turns)
+            forecast = self._forecast(loop.notes, now, turns, loop.trips)
+            loop.notes.append(now)
             if loop.trips > MOST_TURNS or forecast.turns > FORECAST_MARGIN * MOST_TURNS:
                 deed = f"would make {forecast.turns:,.0f} turns here; a trace allows {MOST_TURNS:,}"
                 raise self._runaway(loop, program, deed)
             self._check(forecast, FORECAST_MARGIN)
         self._check(now)
+
+    def _forecast(self, earlier: list[Usage], now: Usage, turns: int, trips: int) -> Usage:
+        """What a whole for loop will use, going by the lighter half of its turns so far."""
+        # One turn may do a one-off job, and a turn that waits has others' work in it.
+        if turns == 1 or self._call.compiled.plan.waits:
+            return Usage(turns=trips)
+        entry, halfway, times = earlier[0], earlier[-1], 2 * trips / turns
+        halves = halfway.since(entry, times), now.since(halfway, times)
+        return min(halves, key=lambda usage: usage.effort)
 
     def retired(self, programs: np.ndarray) -> None:
         self._retired += len(programs)
