@@ -127,7 +127,8 @@ def misplaced_calls(function: Any) -> Iterator[tuple[tuple[str, int, int], int]]
     file = source_of(function).file
     for call in ast.walk(function.parse()):
         if isinstance(call, ast.Call):
-            for argument in *call.args, *call.keywords:
+            arguments: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+            for argument in arguments:
                 place = file, line_of(function, argument.lineno), argument.col_offset
                 yield place, line_of(function, call.lineno)
 
