@@ -69,11 +69,11 @@ class Draw:
         return torch.randint(low, high, shape, generator=self._generator, dtype=torch.int32)
 
     def matrix(self, rows: int, cols: int, layout: str) -> torch.Tensor:
-        """A "contiguous" matrix, a "transposed" one, or a "sliced" one with gaps between rows."""
+        """A "contiguous" matrix, a "transposed" one, or a "sliced" one with gaps on both axes."""
         if layout == "transposed":
             return self.floats(cols, rows).T
         if layout == "sliced":
-            return self.floats(rows, cols + 3)[:, :cols]
+            return self.floats(rows, 2 * cols + 3)[:, : 2 * cols : 2]
         return self.floats(rows, cols)
 
 

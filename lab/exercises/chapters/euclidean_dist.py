@@ -12,9 +12,14 @@ def _distances(a: torch.Tensor, b: torch.Tensor) -> Output:
     return Output((a.double() - b.double()).norm(dim=-1).float(), rtol=2e-5, atol=0)
 
 
+def _all_pairs(draw: Draw, n: int, m: int, depth: int, values_near: float = 0) -> dict[str, object]:
+    a, b = draw.floats(n, depth) + values_near, draw.floats(m, depth) + values_near
+    b[1:2] = a[0]  # equal rows must be exactly 0 apart
+    return {"a_ptr": a, "b_ptr": b, "out_ptr": _distances(a[:, None], b)}
+
+
 def _pair_case(draw: Draw, n: int, m: int, depth: int, BLOCK: int) -> Case:
-    a, b = draw.floats(n, depth), draw.floats(m, depth)
-    tensors = {"a_ptr": a, "b_ptr": b, "out_ptr": _distances(a[:, None], b)}
+    tensors = _all_pairs(draw, n, m, depth)
     return Case((n, m), dict(**tensors, m=m, depth=depth, BLOCK=BLOCK))
 
 
@@ -55,9 +60,8 @@ PAIR_DISTANCE = Exercise(
 )
 
 
-def _tile_case(draw: Draw, n: int, m: int, depth: int, BLOCK: int, centre: float = 0) -> Case:
-    a, b = draw.floats(n, depth) + centre, draw.floats(m, depth) + centre
-    tensors = {"a_ptr": a, "b_ptr": b, "out_ptr": _distances(a[:, None], b)}
+def _tile_case(draw: Draw, n: int, m: int, depth: int, BLOCK: int, values_near: float = 0) -> Case:
+    tensors = _all_pairs(draw, n, m, depth, values_near)
     grid = (cdiv(n, BLOCK), cdiv(m, BLOCK))
     return Case(grid, dict(**tensors, n=n, m=m, depth=depth, BLOCK=BLOCK))
 
@@ -101,7 +105,7 @@ TILED_DISTANCE = Exercise(
         for n, m, depth in ((1, 1, 1), (1, 2, 3), (3, 2, 2), (4, 4, 4), (5, 7, 3), (35, 19, 21))
         for block in (4, 16)
     )
-    + every(n=(5,), m=(7,), depth=(3,), BLOCK=(16,), centre=(10_000,)),
+    + every(n=(5,), m=(7,), depth=(3,), BLOCK=(16,), values_near=(10_000,)),
     budgets=(
         Budget(
             LOADS,
@@ -113,8 +117,8 @@ TILED_DISTANCE = Exercise(
 )
 
 
-def _near_case(draw: Draw, n: int, depth: int, BLOCK: int, centre: float) -> Case:
-    a = draw.floats(n, depth) + centre
+def _near_case(draw: Draw, n: int, depth: int, BLOCK: int, values_near: float) -> Case:
+    a = draw.floats(n, depth) + values_near
     b = a + draw.floats(n, depth) / 4
     tensors = {"a_ptr": a, "b_ptr": b, "out_ptr": _distances(a, b)}
     return Case((n,), dict(**tensors, depth=depth, BLOCK=BLOCK))
@@ -147,8 +151,8 @@ REPAIR_CANCELLATION = Exercise(
         "rounded away. Subtract first, while nothing has been lost, and then square.",
     ),
     make_case=_near_case,
-    sizes=every(n=(3,), depth=(1, 3, 4), BLOCK=(4,), centre=(10_000, 0))
-    + every(n=(1, 9), depth=(19, 32), BLOCK=(32,), centre=(10_000, 0)),
+    sizes=every(n=(3,), depth=(1, 3, 4), BLOCK=(4,), values_near=(10_000, 0))
+    + every(n=(1, 9), depth=(19, 32), BLOCK=(32,), values_near=(10_000, 0)),
 )
 
 EXERCISES = (PAIR_DISTANCE, TILED_DISTANCE, REPAIR_CANCELLATION)

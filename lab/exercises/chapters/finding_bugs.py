@@ -44,8 +44,8 @@ REPAIR_TRANSPOSE = Exercise(
 )
 
 
-def _largest_case(draw: Draw, n: int, BLOCK: int, centre: float = 0) -> Case:
-    x = draw.floats(n) + centre
+def _largest_case(draw: Draw, n: int, BLOCK: int, values_near: float = 0) -> Case:
+    x = draw.floats(n) + values_near
     largest = Output(x.amax(0, keepdim=True), start=-math.inf)
     return Case((cdiv(n, BLOCK),), {"x_ptr": x, "largest_ptr": largest, "n": n, "BLOCK": BLOCK})
 
@@ -74,7 +74,7 @@ REPAIR_LARGEST = Exercise(
         "sibling, `tl.atomic_max`.",
     ),
     make_case=_largest_case,
-    sizes=VECTORS + every(n=(11,), BLOCK=(4,), centre=(-20,)),
+    sizes=VECTORS + every(n=(11,), BLOCK=(4,), values_near=(-20,)),
 )
 
 

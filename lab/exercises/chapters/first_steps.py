@@ -75,8 +75,8 @@ REVERSE = Exercise(
 )
 
 
-def _block_max_case(draw: Draw, n: int, BLOCK: int, centre: float = 0) -> Case:
-    x = draw.floats(n) + centre
+def _block_max_case(draw: Draw, n: int, BLOCK: int, values_near: float = 0) -> Case:
+    x = draw.floats(n) + values_near
     largest = x.new_tensor([block.max() for block in x.split(BLOCK)])
     return Case((len(largest),), {"x_ptr": x, "out_ptr": Output(largest), "n": n, "BLOCK": BLOCK})
 
@@ -105,7 +105,7 @@ BLOCK_MAX = Exercise(
         'Pad with a value that can never win: `other=-float("inf")`.',
     ),
     make_case=_block_max_case,
-    sizes=VECTORS + every(n=(3, 11), BLOCK=(4,), centre=(-20, -1e30)),
+    sizes=VECTORS + every(n=(3, 11), BLOCK=(4,), values_near=(-20, -1e30)),
 )
 
 EXERCISES = (MASKED_COPY, REVERSE, BLOCK_MAX)

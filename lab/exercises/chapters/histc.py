@@ -48,8 +48,8 @@ COUNT_VALUES = Exercise(
 )
 
 
-def _total_case(draw: Draw, n: int, BLOCK: int) -> Case:
-    x = draw.integers(-9, 30, n)
+def _total_case(draw: Draw, n: int, BLOCK: int, values_below: int = 30) -> Case:
+    x = draw.integers(-9, values_below, n)
     total = Output(x.sum(0, keepdim=True, dtype=torch.int32), start=0)
     return Case((cdiv(n, BLOCK),), {"x_ptr": x, "total_ptr": total, "n": n, "BLOCK": BLOCK})
 
@@ -76,7 +76,7 @@ SUM_LOCALLY = Exercise(
         "`tl.sum(x)` adds up a block inside the program. Add that one number to `total_ptr`.",
     ),
     make_case=_total_case,
-    sizes=VECTORS,
+    sizes=VECTORS + every(n=(11,), BLOCK=(4,), values_below=(10**8,)),
     budgets=(Budget(ATOMICS, 8, {"n": 250, "BLOCK": 32}, "one for each program"),),
 )
 

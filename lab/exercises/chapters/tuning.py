@@ -7,8 +7,8 @@ from lab.exercises.cases import SHAPES, Case, Draw, Output, every
 from lab.exercises.exercise import Exercise
 
 
-def _softmax_case(draw: Draw, rows: int, cols: int, centre: float = 0) -> Case:
-    x = draw.floats(rows, cols) + centre
+def _softmax_case(draw: Draw, rows: int, cols: int, values_near: float = 0) -> Case:
+    x = draw.floats(rows, cols) + values_near
     out = Output(x.softmax(1), rtol=1e-4, atol=1e-7)
     return Case((rows,), {"x_ptr": x, "out_ptr": out, "cols": cols, "BLOCK": next_power_of_2(cols)})
 
@@ -45,7 +45,7 @@ FUSED_SOFTMAX = Exercise(
     ),
     make_case=_softmax_case,
     sizes=tuple({"rows": rows, "cols": cols} for rows, cols in SHAPES)
-    + every(rows=(2,), cols=(3,), centre=(-1000, 1000)),
+    + every(rows=(2,), cols=(3,), values_near=(-1000, 1000)),
     budgets=(
         Budget(LOADS, 120, {"rows": 6, "cols": 20}, "one for each element"),
         Budget(STORES, 120, {"rows": 6, "cols": 20}, "one for each element"),
