@@ -72,7 +72,7 @@ def host_row(name: str, args: tuple[Any, ...]) -> Row:
         out = torch.empty_like(result)
         kernel[grid](*kernel_args, **options)
         if name == "histc":
-            out.copy_(torch.zeros_like(out, dtype=torch.int32))
+            out.zero_()
 
     mine, bare = host_microseconds(ours), host_microseconds(plain)
     verdict = "met" if mine - bare <= MOST_EXTRA_HOST_US else "missed"
