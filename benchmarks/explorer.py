@@ -17,7 +17,14 @@ from typing import Any
 
 from tools.jupyterlab import REPOSITORY, Notebook, chromium, serve, write_notebook
 
-OPS = ("diff", "diag", "gcd", "histc", "euclidean_dist")
+# For each op, a rung whose first slider changes the picture at every notch.
+OPS = {
+    "diff": "row_tiles",
+    "diag": "one_pass",
+    "gcd": "binary_block",
+    "histc": "global_atomics",
+    "euclidean_dist": "direct_tiles",
+}
 FIRST_PICTURE_S, NEW_TRACE_MS, SEEN_MS, MEMORY_MB = 8, 500, 200, 1000
 DOCUMENT = REPOSITORY / "docs" / "explorer.md"
 REPEATS = 3
@@ -25,7 +32,8 @@ REPEATS = 3
 # From the key press to the frame after the picture's redraw, by the page's own clock.
 TIME_NEXT_PRESS = """() => {
     const picture = document.querySelector('.kl-pair .kl-view');
-    window.repaint = new Promise((resolve) => addEventListener('keydown', (press) => {
+    window.repaint = new Promise((resolve, reject) => addEventListener('keydown', (press) => {
+        setTimeout(reject, 60000, 'the picture did not change');
         const drawn = new MutationObserver(() => {
             drawn.disconnect();
             const report = () => resolve(performance.now() - press.timeStamp);
@@ -129,7 +137,9 @@ def main() -> int:
         with serve(folder) as server, chromium() as browser:
             for op in options.ops:
                 write_notebook(
-                    folder / f"{op}.ipynb", f"import lab\nlab.explore({op!r})", PEAK_MEMORY
+                    folder / f"{op}.ipynb",
+                    f"import lab\nlab.explore({op!r}, variant={OPS[op]!r})",
+                    PEAK_MEMORY,
                 )
                 notebook = Notebook(browser, server, f"{op}.ipynb")
                 rows.append(measure(notebook, op))

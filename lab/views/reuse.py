@@ -32,9 +32,13 @@ def reuse_view(launch: Launch) -> list[theme.Part]:
 def _loads(launch: Launch, loaded: Sequence[costs.Traffic]) -> theme.Figure:
     loads = sum(each.loads for each in loaded)
     distinct = sum(each.distinct_loads for each in loaded)
+    per_tensor = ", ".join(
+        f"{each.tensor} {round(each.loads / max(each.distinct_loads, 1), 1):,g}×"
+        for each in loaded[:MOST_TENSORS]
+    )
     return sheets_figure(
         [_sheet(launch, each.tensor) for each in loaded[:MOST_TENSORS]],
-        f"{launch.name}: an element is loaded {loads / max(distinct, 1):,.1f} times on average",
+        f"{launch.name}: loads per element, on average: {per_tensor}",
         f"{theme.counted(loads, 'load')} fetch {theme.counted(distinct, 'distinct element')}. "
         "The colour says how often; hover for the exact count.",
         [theme.swatch(name, colour) for name, colour in BANDS.values()],

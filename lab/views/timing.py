@@ -94,7 +94,7 @@ def timing_view(
 
 
 def ladder_view(op: str, rungs: Sequence[str], readings: Sequence[Reading]) -> list[theme.Part]:
-    """Each rung at its best recorded setting. The readings are of one workload."""
+    """Each rung at its best recorded setting. The readings, untimed too, are of one workload."""
     best = _best_of_each(readings)
     if not best:
         return [theme.note(f"No timings of {op} are recorded for this workload.")]
@@ -110,18 +110,19 @@ def ladder_view(op: str, rungs: Sequence[str], readings: Sequence[Reading]) -> l
         bars.append(_Bar(name + stale, timing, theme.USEFUL, reading.knobs, gain))
     basis = next(iter(best.values()))[0]
     bars += _yardsticks(basis, "torch")
-    missing = [name for name in rungs if name not in best]
+    reasons = {each.variant: each.label for each in readings}
+    absent = [f"{name}. {reasons.get(name, 'Not recorded.')}" for name in rungs if name not in best]
     return [
         theme.figure(
             [_bars(bars)],
             f"The ladder of {op} on the workload “{basis.workload}”",
-            f"{basis.label}\nEach rung at its fastest setting; hover to see which. Less is better."
-            + f" Not recorded: {', '.join(missing)}." * bool(missing),
+            f"{basis.label}\nEach rung at its fastest setting; hover to see which. Less is better.",
             height=32 * len(bars),
             showlegend=False,
             xaxis=_time_axis(bars),
             yaxis=_name_axis(bars),
-        )
+        ),
+        *map(theme.note, absent),
     ]
 
 
@@ -134,7 +135,9 @@ def _ratio(value: float) -> str:
 
 
 def _relative(time: float, other: float) -> str:
-    if time <= other:
+    if abs(time / other - 1) < 0.01:
+        return "about as fast as"
+    if time < other:
         return f"{_ratio(other / time)} as fast as"
     return f"{_ratio(time / other)} as slow as"
 

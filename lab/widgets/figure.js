@@ -163,6 +163,13 @@ export function mount({ model, el }) {
     el.setAttribute("aria-busy", Boolean(model.get("busy")));
   }
 
+  // ipywidgets' sliders still move after a restart, with nothing behind them.
+  function showDead() {
+    if (model.comm_live || !el.closest(".kl-pair")) return;
+    status.textContent = "The kernel has restarted. Run the cells again to bring this view back.";
+    el.setAttribute("aria-busy", true);
+  }
+
   let width = 0;
   function checkWidth() {
     if (page.clientWidth && page.clientWidth !== width) {
@@ -181,6 +188,7 @@ export function mount({ model, el }) {
   rethemed.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
   model.on("change:content", draw);
   model.on("change:busy", showBusy);
+  model.on("comm_live_update", showDead);
   showBusy();
   draw();
 
@@ -188,6 +196,7 @@ export function mount({ model, el }) {
     document.removeEventListener("focusin", name);
     model.off("change:content", draw);
     model.off("change:busy", showBusy);
+    model.off("comm_live_update", showDead);
     resized.disconnect();
     rethemed.disconnect();
     [...page.children].forEach(remove);

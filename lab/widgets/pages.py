@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import triton
+
 from lab import costs
 from lab.compiler.cards import CARDS
 from lab.compiler.coalescing import coalescing
@@ -160,7 +162,11 @@ def _histogram(launch: Launch, pick: Picker) -> list[theme.Part]:
 
 
 def _compiler(launch: Launch, pick: Picker) -> list[theme.Part]:
-    return report_view(report_of(launch, card=_card(pick)))
+    caveat = (
+        f"Compiled here by Triton {triton.__version__}, for the traced input and its grid. Other "
+        "sizes or another release, such as a timed workload's, can give other figures."
+    )
+    return [theme.note(caveat), *report_view(report_of(launch, card=_card(pick)))]
 
 
 def _coalescing(launch: Launch, pick: Picker) -> list[theme.Part]:

@@ -12,7 +12,7 @@ from lab.compiler.report import Report
 from lab.ops import OPS, find_op
 from lab.ops.op import Op
 from lab.timing.jit import is_jitted
-from lab.timing.replay import recorded
+from lab.timing.replay import recorded, replay
 from lab.tracing.records import Trace
 from lab.views import theme
 from lab.views.compile_report import report_view
@@ -70,7 +70,10 @@ def _ladder(op: Op, workload: str | None) -> Panel:
     chooser, chart = controls.dropdown("timed on", options=names, value=start.name), FigureView()
 
     def draw(change: object = None) -> None:
-        chart.show(*ladder_view(op.name, list(op.ladder), recorded(op.name, chooser.value)))
+        name = chooser.value
+        # A rung with no timing at all has the reason in the reading of its defaults.
+        defaults = [replay(op.name, name, rung.name, rung.defaults) for rung in op.ladder.values()]
+        chart.show(*ladder_view(op.name, list(op.ladder), [*recorded(op.name, name), *defaults]))
 
     chooser.observe(draw, "value")
     draw()

@@ -84,6 +84,9 @@ class Viewer(ipywidgets.VBox):
         self.picture.on_click(self._clicked)
 
     def show(self, scene: Scene) -> None:
+        # A view opens on the most wasteful access. A knob should show what becomes of that one.
+        if self.pickers.get("access") in self._picker_row.children:
+            self._picks["access"] = self.pickers["access"].value
         self._scene = scene
         self._draw()
 

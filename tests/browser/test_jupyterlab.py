@@ -89,6 +89,9 @@ def test_a_learner_mends_a_kernel_drags_a_slider_saves_and_reloads(open_notebook
     notebook.use_theme("JupyterLab Dark")
     white = "getComputedStyle(document.querySelector('.gtitle')).fill == 'rgb(255, 255, 255)'"
     page.wait_for_function(white)
+
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    page.wait_for_selector(".kl-status:has-text('kernel has restarted')")
     assert any(SLOW_START in error for error in notebook.errors)
     assert notebook.outside_requests == []
     notebook.close()

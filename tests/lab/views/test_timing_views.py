@@ -33,4 +33,4 @@ def test_the_ladder_shows_each_rung_at_its_best_and_names_the_unrecorded():
     readings = [reading("tuned", 32, 25), reading("plain", 32, 900), reading("plain", 64, 500)]
     parts = ladder_view("op", ["plain", "middle", "tuned"], readings)
     assert figures(parts)[0]["data"][0]["x"] == [500, 25, 100, 20]
-    assert "Not recorded: middle" in words(parts)
+    assert "middle. Not recorded." in words(parts)

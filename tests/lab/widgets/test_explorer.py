@@ -79,6 +79,24 @@ def test_with_no_gpu_a_slider_replays_the_recording_of_its_setting():
     assert f"{recorded.timing} {recorded.label}" in seen(explorer)
 
 
+def test_the_ladder_says_why_a_rung_is_absent():
+    assert "(refused): program_histogram holds" in seen(lab.show("histc", workload="4000 bins"))
+
+
+def test_a_knob_keeps_the_access_that_is_being_looked_at():
+    def launch(x, BLOCK=32):
+        # At 64 the load masks fewer lanes than the store, which a new view would open on.
+        out = torch.empty(70)
+        samples.double_kernel[(triton.cdiv(70, BLOCK),)](x, out, 70, BLOCK - 32, BLOCK)
+        return out
+
+    explorer = lab.explore(launch, torch.ones(200), view="masks")
+    explorer.controls["BLOCK"].value = 64
+    assert "load" in explorer.controls["access"].value
+    fresh = lab.explore(launch, torch.ones(200), view="masks", BLOCK=64)
+    assert "store" in fresh.controls["access"].value
+
+
 def test_load_moves_the_rung_and_its_knobs():
     explorer = lab.explore("histc")
     explorer.load("shared_counters", {"BLOCK": 512, "num_warps": 4})
