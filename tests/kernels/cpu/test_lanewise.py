@@ -155,7 +155,6 @@ INTEGER_BASICS = [
     *COMPARISONS,
     ("x // y", "torch.div(x, y, rounding_mode='trunc')", 0),
     ("x % y", "torch.fmod(x, y)", 0),
-    ("x % (z & 3)", "torch.where(z & 3 == 0, x, x.fmod((z & 3).clamp(1)))", 0),
     ("x // 7", "torch.div(x, 7, rounding_mode='trunc')", 0),
     ("x % 7", "torch.fmod(x, 7)", 0),
     *same("x << (z & 7)", "x >> (z & 7)", "x.abs()"),
@@ -237,7 +236,9 @@ GROUPS = [
     *groups("convert", (torch.int64,), any_bits, conversions("ll", "float double", "x")),
     *groups("convert", (torch.uint64,), any_bits, conversions("ull", "float double", "x")),
     # Dividing by zero is undefined. For uint8 the optimiser leaves a value that no uint8 can hold.
-    *groups("by_zero", (*SIGNED, *UNSIGNED[1:]), any_bits, [("x // (z & 3)", None, 0)]),
+    # Each has its own kernel, since beside a quotient the remainder is worked out from that.
+    *groups("quotient_by_zero", (*SIGNED, *UNSIGNED[1:]), any_bits, [("x // (z & 3)", None, 0)]),
+    *groups("remainder_by_zero", (*SIGNED, *UNSIGNED[1:]), any_bits, [("x % (z & 3)", None, 0)]),
     *groups("integers", (*SIGNED, torch.uint8), any_bits, INTEGER_BASICS),
     *groups("integers", UNSIGNED[1:], any_bits, without_torch(INTEGER_BASICS) + UNSIGNED_WIDE),
     *groups("booleans", (torch.bool,), any_bits, BOOLEANS),
