@@ -32,6 +32,20 @@ function loadPlotly(library) {
   receive();
 }
 
+// Views draw one at a time, with a paint between, so the picture never waits for the timing chart.
+function inTurn(work) {
+  const done = (shared.queue ?? Promise.resolve()).then(work);
+  shared.queue = done.then(nextPaint, nextPaint);
+  return done;
+}
+
+function nextPaint() {
+  return new Promise((resolve) => {
+    requestAnimationFrame(() => setTimeout(resolve, 1));
+    setTimeout(resolve, 250); // a hidden tab has no frames
+  });
+}
+
 function element(parent, className) {
   const child = parent.appendChild(document.createElement("div"));
   child.className = className;
@@ -134,6 +148,14 @@ export function mount({ model, el }) {
     }
   }
 
+  async function drawParts(parts) {
+    [...page.children].slice(parts.length).forEach(remove);
+    for (const [index, part] of parts.entries()) {
+      if (typeof part === "string") drawHtml(slotFor(index, "kl-html"), part);
+      else await drawFigure(slotFor(index, "kl-figure"), part, index);
+    }
+  }
+
   // Changes that arrive during a draw collapse into one more draw, of the newest.
   async function draw() {
     stale = true;
@@ -143,11 +165,8 @@ export function mount({ model, el }) {
       while (stale) {
         stale = false;
         const parts = JSON.parse(model.get("content"));
-        [...page.children].slice(parts.length).forEach(remove);
-        for (const [index, part] of parts.entries()) {
-          if (typeof part === "string") drawHtml(slotFor(index, "kl-html"), part);
-          else await drawFigure(slotFor(index, "kl-figure"), part, index);
-        }
+        if (parts.every((part) => typeof part === "string")) await drawParts(parts);
+        else await inTurn(() => drawParts(parts));
       }
       nameSliders(el);
       el.dataset.draws = Number(el.dataset.draws ?? 0) + 1;
