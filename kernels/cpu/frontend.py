@@ -209,6 +209,8 @@ def generic_ir(kernel: Any, bound: tuple[Any, Any, Any], debug: bool) -> str:
         _wrapped(CodeGenerator, "visit_compound_statement", visit_body),
         _wrapped(ir.module, "verify", _verify),
         _wrapped(tl.pointer_type, "to_ir", _pointer_type),
+        _wrapped(ir.builder, "create_histogram", _histogram),
+        _wrapped(ir.builder, "create_inline_asm", _inline_asm),
     ):
         module = source.make_ir(TARGET, options, codegen, modules, context)
     # MLIR prints an invalid module in the generic form, and an attribute with no dialect is a
@@ -222,6 +224,20 @@ def _pointer_type(original: Any, kind: Any, builder: Any) -> Any:
     if _VERSION > (3, 6) and (kind.element_ty.is_ptr() or kind.element_ty == tl.void):
         raise TypeError("a pointer must point to numbers")
     return original(kind, builder)
+
+
+def _histogram(original: Any, builder: Any, values: Any, bins: Any, *rest: Any) -> Any:
+    """Triton aborts on a negative count."""
+    if isinstance(bins, int) and bins < 0:
+        raise ValueError(f"a histogram cannot have {bins} bins; the count must be a power of two")
+    return original(builder, values, bins, *rest)
+
+
+def _inline_asm(original: Any, builder: Any, *args: Any) -> Any:
+    """Triton 3.6 aborts on pack=0, the last argument."""
+    if args[-1] < 1:
+        raise ValueError(f"pack={args[-1]}, but the PTX must take at least one element")
+    return original(builder, *args)
 
 
 class _Invalid(Exception):

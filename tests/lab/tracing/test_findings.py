@@ -47,6 +47,13 @@ def trace_body(body, grid=(2,), x=None, n=8, **options):
         ("does-not-compile", "i = 0\ni = tl.arange(0, n)", 1, "tl.constexpr"),
         ("does-not-compile", "tl.static_assert(False, 'too wide')", 0, "too wide"),
         ("does-not-compile", "x = x_ptr[0]", 0, "tl.load"),
+        ("does-not-compile", "h = tl.histogram(tl.arange(0, 4), -4)", 0, "-4 bins"),
+        (
+            "does-not-compile",
+            "tl.inline_asm_elementwise('', '=r', [], tl.int32, 1, 0)",
+            0,
+            "pack=0",
+        ),
         ("does-not-compile", "i = tl.arange(0, 4)\nfor j in i:\n    pass", 1, "range(...)"),
         ("does-not-compile", "tl.store(x_ptr, 1, mask=tl.arange(0, 4) < n)", 0, "Drop the mask"),
         ("does-not-compile", "if n > 3:\n    y = 1\ntl.store(x_ptr, y)", 2, "y is not defined"),
