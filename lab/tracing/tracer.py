@@ -169,6 +169,7 @@ class _Tracer(Observer):
 
     def _close(self, finished: bool) -> Launch:
         self._running, self._usage = False, self._meter.usage()
+        del self._meter  # it refers back to this, which would keep a dropped trace in memory
         self.launches.append(self._recording.launch(finished))
         return self.launches[-1]
 

@@ -1,5 +1,8 @@
 """Each mistake gives one kind of finding, at its line. Races and garbage are elsewhere."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 import triton
@@ -154,3 +157,12 @@ def test_errors_of_plain_python_are_raised():
 def test_too_large_is_refused_with_advice(launch):
     with pytest.raises(ValueError, match="Shrink the input"):
         trace_body(**launch)
+
+
+def test_a_dropped_trace_is_freed_at_once():
+    gc.disable()
+    try:
+        launch = weakref.ref(trace_body("tl.store(x_ptr + tl.program_id(0), 1)").launches[0])
+        assert launch() is None
+    finally:
+        gc.enable()
