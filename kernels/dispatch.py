@@ -73,7 +73,7 @@ class Operator:
         return self.layout(*args).allocate(args[0])
 
     def _compute(self, *args: Any) -> torch.Tensor:
-        return self._launch(self.layout(*args).allocate(args[0]), args)
+        return self._launch(self._allocate(*args), args)
 
     def _launch(self, out: torch.Tensor, args: tuple[Any, ...]) -> torch.Tensor:
         if not out.numel():

@@ -42,7 +42,7 @@ def check_out(op: str, out: Any, first: torch.Tensor, dtype: torch.dtype, *, cas
 
 
 def _kind(dtype: torch.dtype) -> int:
-    """torch casts a result only upwards through bool, integer, float and complex."""
+    """The order in torch.can_cast, which torch.compile cannot trace: bool, int, float, complex."""
     return 3 if dtype.is_complex else 2 if dtype.is_floating_point else int(dtype != torch.bool)
 
 
