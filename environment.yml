@@ -16,6 +16,8 @@ dependencies:
   - pandas>=2.2
   - cloudpickle>=3
   - pygments>=2.18
+  - tqdm>=4.66
+  - cachetools>=5.3
   - pytest>=8
   - pytest-xdist
   - nbval

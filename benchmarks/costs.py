@@ -21,11 +21,11 @@ import triton
 
 import lab
 from benchmarks.cost_pairs import PAIRS
-from kernels.cpu import intercepting
-from lab.compiler.cards import installed_card
-from lab.compiler.coalescing import SiteCost, coalescing
-from lab.compiler.report import Report
-from lab.compiler.reports import report_of
+from lab.analysis.compiler.coalescing import SiteCost, coalescing
+from lab.analysis.compiler.report import Report
+from lab.analysis.compiler.reporting import report_of
+from lab.executor import intercepting
+from lab.executor.cards import installed_card
 
 PAGE = Path(__file__).parent.parent / "docs" / "costs.md"
 TOLERANCE = 0.10

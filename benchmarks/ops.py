@@ -19,8 +19,8 @@ from triton.testing import do_bench
 
 import kernels
 from benchmarks.op_workloads import HEADLINES, OTHER_SHAPES, Workload, normal, pairs
-from kernels.cpu import intercepting
-from lab.ops import OPS
+from lab.executor import intercepting
+from lab.subjects.ops import OPS
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 MARKER = "<!-- python -m benchmarks.ops writes everything below this line -->"

@@ -8,8 +8,8 @@ from functools import partial
 import torch
 from triton.testing import do_bench
 
-from lab.ops import OPS
-from lab.timing.timer import time_torch
+from lab.subjects.ops import OPS
+from lab.tuning.timer import time_torch
 
 AGREEMENT = 0.03
 HOST_PAUSE_US = 400

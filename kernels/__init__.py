@@ -1,6 +1,6 @@
 """Five torch ops as Triton kernels, each a ladder from the plain algorithm to a tuned one.
 
-A CUDA tensor runs the compiled kernel; a CPU tensor runs the same source in `kernels.cpu`.
+A CUDA tensor runs the compiled kernel; a CPU tensor runs the same source in `lab.executor`.
 Only the names in `__all__` are public.
 """
 

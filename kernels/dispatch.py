@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from kernels import cpu
 from kernels.outputs import Layout, coincides, deliver, overlaps
+from lab import executor
 
 _LIBRARY = torch.library.Library("kernel_lab", "DEF")
 _NOT_TENSORS = frozenset((int, float, type(None)))  # quicker to rule out than by isinstance
@@ -85,7 +85,7 @@ class Operator:
                 with torch.cuda.device(out.device):  # Triton launches on the current device
                     self.fill(out, *args)
         elif out.is_cpu or out.is_meta:  # meta comes only from a compile report, which runs nothing
-            with cpu.executing():
+            with executor.executing():
                 self.fill(out, *args)
         else:
             raise NotImplementedError(

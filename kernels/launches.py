@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kernels import cpu
+from lab import executor
 
 
 def run(
@@ -20,7 +20,7 @@ def run(
 
     On a small input, specialising the arguments is most of the call, so a repeat skips that.
     """
-    if cpu.is_routing():
+    if executor.is_routing():
         kernel[grid](*tensors, *scalars, num_warps=num_warps, num_stages=num_stages)
         return
     addresses, kinds = [], []

@@ -4,26 +4,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lab.compiler.reports import compile_report as compile_report
+    from lab.analysis.compiler.reporting import compile_report as compile_report
+    from lab.analysis.tracing.tracer import trace as trace
     from lab.exercises import EXERCISES as EXERCISES
-    from lab.sweeps.results import load_sweep as load_sweep
-    from lab.sweeps.run import sweep as sweep
-    from lab.timing.records import SweepError as SweepError
-    from lab.tracing.tracer import trace as trace
+    from lab.tuning.measurements import SweepError as SweepError
+    from lab.tuning.results import load_sweep as load_sweep
+    from lab.tuning.run import sweep as sweep
     from lab.widgets.explorer import explore as explore
     from lab.widgets.show import show as show
 
 # Each name is imported on first use, so that worker processes never load the widgets, and
 # `kernel-lab doctor` starts even where torch does not.
 _HOMES = {
-    "compile_report": "lab.compiler.reports",
+    "compile_report": "lab.analysis.compiler.reporting",
     "EXERCISES": "lab.exercises",
     "explore": "lab.widgets.explorer",
-    "load_sweep": "lab.sweeps.results",
-    "sweep": "lab.sweeps.run",
-    "SweepError": "lab.timing.records",
+    "load_sweep": "lab.tuning.results",
+    "sweep": "lab.tuning.run",
+    "SweepError": "lab.tuning.measurements",
     "show": "lab.widgets.show",
-    "trace": "lab.tracing.tracer",
+    "trace": "lab.analysis.tracing.tracer",
 }
 __all__ = sorted(_HOMES)
 

@@ -11,8 +11,8 @@ COMMANDS = {
     "init": ("lab.cli.init", "copy the course's notebooks into a folder"),
     "start": ("lab.cli.start", "open the course in JupyterLab"),
     "doctor": ("lab.cli.doctor", "check this installation, and name the fix for each problem"),
-    "sweep": ("lab.sweeps.command", "check and time every config of an op"),
-    "record": ("lab.sweeps.record", "record, on a GPU, the timings that the course replays"),
+    "sweep": ("lab.cli.sweep", "check and time every config of an op"),
+    "record": ("lab.cli.record", "record, on a GPU, the timings that the course replays"),
 }
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from lab import costs
-from lab.compiler.coalescing import sectors_touched
+from lab.analysis import costs
+from lab.analysis.compiler.coalescing import sectors_touched
+from lab.analysis.tracing.trace import Launch
 from lab.exercises.cases import Sizes, describe
-from lab.tracing.records import Launch
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from lab.analysis.tracing.limits import TooLarge
+from lab.analysis.tracing.trace import Finding, Trace
+from lab.analysis.tracing.tracer import trace
 from lab.exercises.answers import UnusableAnswer, as_kernel, match_parameters
 from lab.exercises.cases import Case, Draw, Sizes, describe, smallest_first
-from lab.tracing.limits import TooLarge
-from lab.tracing.records import Finding, Trace
-from lab.tracing.tracer import trace
 
 if TYPE_CHECKING:
     from lab.exercises.exercise import Exercise

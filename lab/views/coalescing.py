@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lab.compiler.coalescing import (
+from lab.analysis.compiler.coalescing import (
     IDLE,
     SECTOR_BYTES,
     SiteCost,
@@ -13,9 +13,9 @@ from lab.compiler.coalescing import (
     request_lanes,
     sectors_of,
 )
-from lab.compiler.layouts import Layout
-from lab.compiler.report import MemorySite, Report
-from lab.tracing.records import Access, Launch, Tensor
+from lab.analysis.compiler.layouts import Layout
+from lab.analysis.compiler.report import MemorySite, Report
+from lab.analysis.tracing.trace import Access, Launch, Tensor
 from lab.views import theme
 
 SHOWN_SITES = 12

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from lab.compiler.occupancy import Occupancy
-from lab.compiler.report import Report, SourceLine, format_waves
+from lab.analysis.compiler.occupancy import Occupancy
+from lab.analysis.compiler.report import Report, SourceLine, format_waves
 from lab.views import theme
 
 SHOWN_INSTRUCTIONS = 60  # per source line; an unrolled line can have thousands

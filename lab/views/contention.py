@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lab import costs
-from lab.tracing.records import Launch, Tensor
+from lab.analysis import costs
+from lab.analysis.tracing.trace import Launch, Tensor
 from lab.views import theme
 
 MOST_BARS = 512

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lab import costs
-from lab.tracing.records import Launch
+from lab.analysis import costs
+from lab.analysis.tracing.trace import Launch
 from lab.views import theme
 from lab.views.source import listing
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lab.costs import accesses_to
-from lab.tracing.records import Finding, Launch, Site, Tensor, Trace
+from lab.analysis.costs import accesses_to
+from lab.analysis.tracing.trace import Finding, Launch, Site, Tensor, Trace
 from lab.views import theme
-from lab.views.planes import Plane, Window
-from lab.views.sheets import Sheet, blank, records, sheets_figure
+from lab.views.placement import Placement, Window
+from lab.views.rasters import Raster, blank, rasters_figure, records
 from lab.views.source import listing
 from lab.views.tiling import (
     COLOURS,
@@ -65,10 +65,10 @@ def _guilty_lines(sites: Sequence[Site], launch: Launch | None) -> list[str]:
 
 
 def _marked_cells(finding: Finding, tensor: Tensor, launch: Launch | None) -> theme.Figure:
-    plane, mark = Plane.of(tensor), _MARKS.get(finding.kind, "at fault")
-    true = plane.place(finding.offsets)
-    rows, columns = plane.within_reach(true)
-    window = plane.window((rows, columns))
+    placement, mark = Placement.of(tensor), _MARKS.get(finding.kind, "at fault")
+    true = placement.place(finding.offsets)
+    rows, columns = placement.within_reach(true)
+    window = placement.window((rows, columns))
     values, details = blank(window), dict[int, str]()
     meanings = _surroundings(finding, launch, window, values, details) if launch else {}
 
@@ -87,8 +87,8 @@ def _marked_cells(finding: Finding, tensor: Tensor, launch: Launch | None) -> th
     if (rows != true[0]).any() or (columns != true[1]).any():
         subtitle += "Addresses far outside are drawn at the picture's edge."
     count = len(finding.offsets)
-    return sheets_figure(
-        [Sheet(window, values, details, COLOURS, (rows[crossed], columns[crossed]))],
+    return rasters_figure(
+        [Raster(window, values, details, COLOURS, (rows[crossed], columns[crossed]))],
         f"{tensor.name}: {count:,} address{'es' * (count > 1)} {mark}",
         subtitle,
         [
@@ -106,7 +106,7 @@ def _surroundings(
     finding: Finding, launch: Launch, window: Window, values: np.ndarray, details: dict[int, str]
 ) -> dict[int, str]:
     """Colour what the programs involved did rightly, and say what each value means."""
-    tensor = window.plane.tensor
+    tensor = window.placement.tensor
     if finding.program is None:
         if launch.tensors.get(tensor.name) is tensor:
             values[window.hits(accesses_to(launch, tensor.name, "store", "atomic")).cells] = SEVERAL

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from lab.costs import accesses_to
-from lab.ops.histc import true_counts
-from lab.tracing.records import Launch
+from lab.analysis.costs import accesses_to
+from lab.analysis.tracing.trace import Launch
+from lab.subjects.ops.histc import true_counts
 from lab.views import theme
-from lab.views.sheets import translucent
+from lab.views.rasters import translucent
 
 MOST_POINTS, MOST_EDGES, MOST_BARS = 1200, 128, 256
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from lab import costs
-from lab.tracing.records import Access, Launch, Tensor
+from lab.analysis import costs
+from lab.analysis.tracing.trace import Access, Launch, Tensor
 from lab.views import theme
-from lab.views.planes import Places, Plane
-from lab.views.sheets import Sheet, blank, sheets_figure, translucent
+from lab.views.placement import Placement, Places
+from lab.views.rasters import Raster, blank, rasters_figure, translucent
 from lab.views.source import listing
 from lab.views.tiling import program_name
 
@@ -23,7 +23,7 @@ def masks_view(launch: Launch, access: Access) -> list[theme.Part]:
     program = int(access.programs[0])
     use, whole = costs.lane_use([access]), costs.lane_use(launch.accesses)
     turn = f", turn {'.'.join(map(str, access.turn))}" if access.turn else ""
-    figure = sheets_figure(
+    figure = rasters_figure(
         [_in_memory(launch, access), _block(access)],
         f"{use.masked:,} of {theme.counted(use.total, 'lane')} masked ({use.wasted:.0%}) in the "
         f"{access.kind} of {access.tensor} by {program_name(launch, program)}{turn}",
@@ -44,28 +44,28 @@ def describe(access: Access) -> str:
     return f"line {access.site.line}: {access.kind} {access.tensor}"
 
 
-def _block(access: Access) -> Sheet:
+def _block(access: Access) -> Raster:
     shape = access.block
     strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    plane = Plane.of(Tensor("the block", shape, strides, "lanes", 1, 0))
+    placement = Placement.of(Tensor("the block", shape, strides, "lanes", 1, 0))
     mask, offsets = access.mask.ravel(), access.offsets.ravel()
-    window = plane.window(plane.place(np.array([mask.argmin()])))
+    window = placement.window(placement.place(np.array([mask.argmin()])))
     lanes = window.indices()
     values = np.where(lanes < 0, np.nan, np.where(mask[lanes], LIVE, MASKED))
     details = {cell: _lane(access, lane, mask, offsets) for cell, lane in enumerate(lanes.tolist())}
-    return Sheet(window, values, details, _COLOURS, unit="lane")
+    return Raster(window, values, details, _COLOURS, unit="lane")
 
 
-def _in_memory(launch: Launch, access: Access) -> Sheet:
-    plane = Plane.of(launch.tensors[access.tensor])
+def _in_memory(launch: Launch, access: Access) -> Raster:
+    placement = Placement.of(launch.tensors[access.tensor])
     same = costs.instructions(launch.accesses)[access.instruction]
-    rows, columns = _places(plane, access, same[0])
+    rows, columns = _places(placement, access, same[0])
     mask, offsets = access.mask.ravel(), access.offsets.ravel()
     # If not everything fits, the window should hold the edge where the lanes go dead.
     edge = np.roll(np.arange(len(mask)), -int(mask.argmin()))
-    window = plane.window((rows[edge], columns[edge]))
+    window = placement.window((rows[edge], columns[edge]))
     values = blank(window)
-    if not plane.tensor.shared:
+    if not placement.tensor.shared:
         values[window.hits(same).cells] = OTHERS
     cells, details = window.cells((rows, columns)), {}
     for value, chosen in ((MASKED, ~mask), (LIVE, mask)):
@@ -73,14 +73,14 @@ def _in_memory(launch: Launch, access: Access) -> Sheet:
         values[cells[lanes]] = value
         for cell, lane in zip(cells[lanes].tolist(), lanes.tolist(), strict=True):
             details[cell] = _lane(access, lane, mask, offsets)
-    return Sheet(window, values, details, _COLOURS)
+    return Raster(window, values, details, _COLOURS)
 
 
-def _places(plane: Plane, access: Access, first: Access) -> Places:
-    places = plane.place_block(access.offsets[0], access.mask[0])
+def _places(placement: Placement, access: Access, first: Access) -> Places:
+    places = placement.place_block(access.offsets[0], access.mask[0])
     # A flat block that happens to end in the last row would also pass for a rectangle.
-    if places is None or plane.place_block(first.offsets[0], first.mask[0]) is None:
-        places = plane.place(access.offsets[0])
+    if places is None or placement.place_block(first.offsets[0], first.mask[0]) is None:
+        places = placement.place(access.offsets[0])
     return np.ravel(places[0]), np.ravel(places[1])
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lab import costs
-from lab.tracing.records import Launch
+from lab.analysis import costs
+from lab.analysis.tracing.trace import Launch
 from lab.views import theme
-from lab.views.sheets import Sheet, blank, records, sheets_figure, translucent
+from lab.views.rasters import Raster, blank, rasters_figure, records, translucent
 from lab.views.tiling import MOST_TENSORS, window_on
 
 # By the least count of each band. They are fixed, so that a colour means the same in two pictures.
@@ -36,8 +36,8 @@ def _loads(launch: Launch, loaded: Sequence[costs.Traffic]) -> theme.Figure:
         f"{each.tensor} {round(each.loads / max(each.distinct_loads, 1), 1):,g}×"
         for each in loaded[:MOST_TENSORS]
     )
-    return sheets_figure(
-        [_sheet(launch, each.tensor) for each in loaded[:MOST_TENSORS]],
+    return rasters_figure(
+        [_raster(launch, each.tensor) for each in loaded[:MOST_TENSORS]],
         f"{launch.name}: loads per element, on average: {per_tensor}",
         f"{theme.counted(loads, 'load')} fetch {theme.counted(distinct, 'distinct element')}. "
         "The colour says how often; hover for the exact count.",
@@ -45,7 +45,7 @@ def _loads(launch: Launch, loaded: Sequence[costs.Traffic]) -> theme.Figure:
     )
 
 
-def _sheet(launch: Launch, name: str) -> Sheet:
+def _raster(launch: Launch, name: str) -> Raster:
     accesses = list(costs.accesses_to(launch, name, "load"))
     window = window_on(launch.tensors[name], accesses)
     hits = window.hits(accesses)
@@ -58,7 +58,7 @@ def _sheet(launch: Launch, name: str) -> Sheet:
         for cell, count, program, lane in facts
     }
     values = blank(window) + np.searchsorted(list(BANDS), counts, side="right") - 1
-    return Sheet(window, values, details, theme.categories([each for _, each in BANDS.values()]))
+    return Raster(window, values, details, theme.categories([each for _, each in BANDS.values()]))
 
 
 def _bytes(launch: Launch, traffic: Sequence[costs.Traffic]) -> theme.Figure:

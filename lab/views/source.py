@@ -6,7 +6,7 @@ from functools import lru_cache
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-from lab.tracing.records import Launch
+from lab.analysis.tracing.trace import Launch
 from lab.views.theme import Part, counted, escape, heading, note
 
 MOST_PRINTED = 200

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lab.tracing.records import Access, Launch, Step, Tensor, Variable, Walk
+from lab.analysis.tracing.trace import Access, Launch, Step, Tensor, Variable, Walk
 from lab.views import theme
-from lab.views.sheets import Sheet, blank, sheets_figure
+from lab.views.rasters import Raster, blank, rasters_figure
 from lab.views.source import listing
 from lab.views.tiling import (
     COLOURS,
@@ -112,13 +112,13 @@ def _number(value: float) -> str:
 
 
 def _memory(launch: Launch, program: int, step: Step, earlier: Sequence[Access]) -> theme.Figure:
-    def sheet(tensor: Tensor) -> Sheet:
+    def raster(tensor: Tensor) -> Raster:
         window = window_on(tensor, [*step.accesses, *reversed(earlier)])
         values, details = blank(window), dict[int, str]()
         light_up(window, earlier, values, details)
         values[values > 0] = SEVERAL
         light_up(window, step.accesses, values, details)
-        return Sheet(window, values, details, COLOURS)
+        return Raster(window, values, details, COLOURS)
 
     touched = dict.fromkeys(f"{access.kind} of {access.tensor}" for access in step.accesses)
     tensors = touched_tensors(launch)
@@ -126,8 +126,8 @@ def _memory(launch: Launch, program: int, step: Step, earlier: Sequence[Access])
         lit = {access.tensor for access in step.accesses}
         tensors = sorted(tensors, key=lambda tensor: tensor.name not in lit)[:MOST_TENSORS]
     before = theme.swatch(f"program {program} touched earlier", OTHERS_COLOUR)
-    return sheets_figure(
-        [sheet(tensor) for tensor in tensors],
+    return rasters_figure(
+        [raster(tensor) for tensor in tensors],
         f"Line {step.site.line}: {', '.join(touched) or 'no memory is touched'}",
         legend=[*access_legend(step.accesses, "this line"), before],
         tallest=120,

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lab.costs import accesses_to
-from lab.tracing.records import ACCESS_KINDS, Access, Launch, Tensor
+from lab.analysis.costs import accesses_to
+from lab.analysis.tracing.trace import ACCESS_KINDS, Access, Launch, Tensor
 from lab.views import theme
-from lab.views.planes import Plane, Window
-from lab.views.sheets import Sheet, blank, records, sheets_figure, translucent
+from lab.views.placement import Placement, Window
+from lab.views.rasters import Raster, blank, rasters_figure, records, translucent
 
 MOST_TENSORS = 8
 DEFAULT_WARPS = 4
@@ -31,22 +31,22 @@ def tiling_view(launch: Launch, program: int = 0, clickable: bool = False) -> li
     tensors = touched_tensors(launch)
     if not tensors:
         return [theme.note(f"{launch.name} touches no memory.")]
-    sheets = [_sheet(launch, tensor, own, program) for tensor in tensors[:MOST_TENSORS]]
+    rasters = [_raster(launch, tensor, own, program) for tensor in tensors[:MOST_TENSORS]]
     legend = access_legend(own, f"program {program}")
-    if any((sheet.values >= FIRST_SHADE).any() for sheet in sheets):
+    if any((raster.values >= FIRST_SHADE).any() for raster in rasters):
         legend.append(theme.swatch("other programs", _SHADES[0]))
-    if any((sheet.values == SEVERAL).any() for sheet in sheets):
+    if any((raster.values == SEVERAL).any() for raster in rasters):
         legend.append(theme.swatch("shared by others", OTHERS_COLOUR))
-    if any((sheet.values == 0).any() for sheet in sheets):
+    if any((raster.values == 0).any() for raster in rasters):
         legend.append(theme.swatch("untouched", theme.EMPTY))
     subtitle = f"{_grid(launch)} Hover for index, program and lane."
     subtitle += " Click to pick a program." * clickable
-    if any(((each.values >= FIRST_PALE) & (each.values < FIRST_SHADE)).any() for each in sheets):
+    if any(((each.values >= FIRST_PALE) & (each.values < FIRST_SHADE)).any() for each in rasters):
         subtitle += " Every other turn of its loop is paler."
     if len(tensors) > MOST_TENSORS:
         subtitle += f" Showing the first {MOST_TENSORS} of {len(tensors)} tensors."
     title = f"{launch.name}: what {program_name(launch, program)} reads and writes"
-    return [sheets_figure(sheets, title, subtitle, legend)]
+    return [rasters_figure(rasters, title, subtitle, legend)]
 
 
 def _grid(launch: Launch) -> str:
@@ -79,13 +79,13 @@ def access_legend(accesses: Iterable[Access], who: str) -> list[theme.Figure]:
 
 def window_on(tensor: Tensor, accesses: Iterable[Access]) -> Window:
     """A window on the tensor that holds the first elements that the accesses touch."""
-    plane = Plane.of(tensor)
+    placement = Placement.of(tensor)
     for access in accesses:
         if access.tensor == tensor.name:
             offsets = access.lanes.live_offsets()
             if len(offsets := offsets[(offsets >= 0) & (offsets < tensor.span)]):
-                return plane.window(plane.place(offsets))
-    return plane.window()
+                return placement.window(placement.place(offsets))
+    return placement.window()
 
 
 def light_up(
@@ -96,7 +96,7 @@ def light_up(
     by_turn: bool = False,
 ) -> None:
     """Colour and describe the cells that one program's accesses touch. Writes cover reads."""
-    name, said = window.plane.tensor.name, dict[int, str]()
+    name, said = window.placement.tensor.name, dict[int, str]()
     for value, kind in enumerate(ACCESS_KINDS, 1):
         chosen = [each for each in accesses if (each.tensor, each.kind) == (name, kind)]
         hits = window.hits(chosen)
@@ -109,7 +109,7 @@ def light_up(
     details.update(said)
 
 
-def _sheet(launch: Launch, tensor: Tensor, own: Sequence[Access], program: int) -> Sheet:
+def _raster(launch: Launch, tensor: Tensor, own: Sequence[Access], program: int) -> Raster:
     window = window_on(tensor, own)
     values, details = blank(window), dict[int, str]()
     # Other programs have a shared table of their own.
@@ -133,4 +133,4 @@ def _sheet(launch: Launch, tensor: Tensor, own: Sequence[Access], program: int) 
         details[cell] = f"program {low}, lane {lane}{others}"
     light_up(window, own, values, details, by_turn=True)
     owners = np.where(highest >= 0, lowest, program).reshape(window.shape)
-    return Sheet(window, values, details, COLOURS | {"customdata": owners.tolist()})
+    return Raster(window, values, details, COLOURS | {"customdata": owners.tolist()})

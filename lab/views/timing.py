@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lab.timing.records import Reading, Timing
+from lab.tuning.measurements import Reading, Timing
 from lab.views import theme
-from lab.views.sheets import translucent
+from lab.views.rasters import translucent
 
 _OTHER = translucent(theme.USEFUL, 0.4)
 _FLOOR = translucent(theme.REFERENCE, 0.45)

@@ -5,9 +5,9 @@ from typing import Any
 
 import ipywidgets
 
-from lab.ops import find_op
-from lab.ops.op import Control
-from lab.tracing.tracer import trace
+from lab.analysis.tracing.tracer import trace
+from lab.subjects.ops import find_op
+from lab.subjects.ops.op import Control
 from lab.views import theme
 from lab.widgets import controls, pages, targets
 from lab.widgets.figure import FigureView, Panel

@@ -8,12 +8,12 @@ from typing import Any
 
 import triton
 
-from lab import costs
-from lab.compiler.cards import CARDS
-from lab.compiler.coalescing import coalescing
-from lab.compiler.reports import report_of
-from lab.tracing.records import Launch, Trace
-from lab.tracing.stepping import steps
+from lab.analysis import costs
+from lab.analysis.compiler.coalescing import coalescing
+from lab.analysis.compiler.reporting import report_of
+from lab.analysis.tracing.stepping import steps
+from lab.analysis.tracing.trace import Launch, Trace
+from lab.executor.cards import CARDS
 from lab.views import findings, masks, theme
 from lab.views.coalescing import coalescing_view
 from lab.views.compile_report import report_view

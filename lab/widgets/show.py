@@ -8,12 +8,12 @@ from typing import Any
 import ipywidgets
 
 from kernels.variants import Variant
-from lab.compiler.report import Report
-from lab.ops import OPS, find_op
-from lab.ops.op import Op
-from lab.timing.jit import is_jitted
-from lab.timing.replay import recorded, replay
-from lab.tracing.records import Trace
+from lab.analysis.compiler.report import Report
+from lab.analysis.tracing.trace import Trace
+from lab.executor.jit import is_jitted
+from lab.subjects.ops import OPS, find_op
+from lab.subjects.ops.op import Op
+from lab.tuning.replay import recorded, replay
 from lab.views import theme
 from lab.views.compile_report import report_view
 from lab.views.source import listing

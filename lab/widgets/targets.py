@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernels.variants import Variant
-from lab.ops.checks import Check, close_to
-from lab.ops.op import Control, Op
-from lab.timing import subjects
-from lab.timing.fingerprint import fingerprint
-from lab.timing.jit import is_jitted
+from lab.analysis.comparison import Check, close_to
+from lab.executor.jit import is_jitted
+from lab.subjects import subject as subjects
+from lab.subjects.fingerprint import fingerprint
+from lab.subjects.ops.op import Control, Op
 from lab.widgets.controls import label_of
 
 OWN_INPUT = "small input"  # the workload of a launcher that is given none

@@ -6,8 +6,8 @@ from typing import Any
 
 import ipywidgets
 
-from lab.timing import live, replay
-from lab.timing.records import Reading, Trial
+from lab.tuning import live, replay
+from lab.tuning.measurements import Reading, Trial
 from lab.views import theme, timing
 from lab.widgets import controls
 from lab.widgets.figure import FigureView

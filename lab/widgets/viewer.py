@@ -13,8 +13,8 @@ from typing import Any
 import ipywidgets
 
 from kernels.variants import Refused
-from lab.compiler.cards import CARDS
-from lab.tracing.records import Trace
+from lab.analysis.tracing.trace import Trace
+from lab.executor.cards import CARDS
 from lab.views import theme
 from lab.views.findings import headline
 from lab.widgets import controls, pages

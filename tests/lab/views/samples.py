@@ -77,7 +77,7 @@ def figures(parts):
     return sent
 
 
-def sheets(figure):
+def rasters(figure):
     """Each heat map's values by the name above it, with -1 for blank cells."""
     names = [re.search("<b>(.*)</b>", each["text"])[1] for each in figure["layout"]["annotations"]]
     maps = [trace for trace in figure["data"] if trace["type"] == "heatmap"]

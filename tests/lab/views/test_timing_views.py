@@ -1,4 +1,4 @@
-from lab.timing.records import Reading, Timing
+from lab.tuning.measurements import Reading, Timing
 from lab.views.timing import headline, ladder_view, timing_view
 from tests.lab.views.samples import figures, words
 

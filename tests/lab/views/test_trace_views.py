@@ -4,7 +4,7 @@ import torch
 
 import kernels
 import lab
-from lab.tracing.stepping import steps
+from lab.analysis.tracing.stepping import steps
 from lab.views import masks, theme, tiling
 from lab.views.contention import contention_view
 from lab.views.findings import finding_view
@@ -12,7 +12,7 @@ from lab.views.histogram import histogram_view
 from lab.views.reuse import reuse_view
 from lab.views.source import listing
 from lab.views.stepping import step_view
-from tests.lab.views.samples import copy_tiles, double, figures, sheets, tally, words
+from tests.lab.views.samples import copy_tiles, double, figures, rasters, tally, words
 
 LOAD, STORE = 1, 2
 
@@ -22,16 +22,16 @@ def test_tiling_lights_up_the_picked_programs_tile_in_every_tensor():
     (figure,) = figures(tiling.tiling_view(launch, program=4))
     tile = np.zeros((12, 20), bool)
     tile[8:, 8:16] = True
-    assert np.array_equal(sheets(figure)["x_ptr"] == LOAD, tile)
-    assert np.array_equal(sheets(figure)["out_ptr"] == STORE, tile)
-    assert sheets(figure)["x_ptr"][0, 0] != sheets(figure)["x_ptr"][0, 8]
+    assert np.array_equal(rasters(figure)["x_ptr"] == LOAD, tile)
+    assert np.array_equal(rasters(figure)["out_ptr"] == STORE, tile)
+    assert rasters(figure)["x_ptr"][0, 0] != rasters(figure)["x_ptr"][0, 8]
     assert figure["data"][0]["text"][1][10] == "[1, 10]<br>program 1, lane 10"
 
 
 def test_tiling_of_a_large_tensor_follows_the_program_and_says_so():
     (launch,) = lab.trace(double, torch.ones(200_000), BLOCK=1024).launches
     parts = tiling.tiling_view(launch, program=150)
-    assert (sheets(figures(parts)[0])["x_ptr"] == LOAD).sum() == 1024
+    assert (rasters(figures(parts)[0])["x_ptr"] == LOAD).sum() == 1024
     assert "of 200,000" in words(parts)
 
 
@@ -39,7 +39,7 @@ def test_tiling_of_a_large_tensor_follows_the_program_and_says_so():
 def test_masked_lanes_hang_over_both_edges_of_a_matrix(x):
     (launch,) = lab.trace(copy_tiles, x).launches
     parts = masks.masks_view(launch, launch.accesses_of(5)[0])
-    drawn = sheets(figures(parts)[0])["x_ptr"]
+    drawn = rasters(figures(parts)[0])["x_ptr"]
     corner = np.full((8, 8), masks.MASKED)
     corner[:4, :4] = masks.LIVE
     assert drawn.shape == (16, 24)
@@ -50,7 +50,7 @@ def test_masked_lanes_hang_over_both_edges_of_a_matrix(x):
 def test_a_finding_marks_its_line_and_the_cells_past_the_end():
     trace = lab.trace(double, torch.ones(70), slack=3)
     parts = finding_view(trace, trace.findings[0])
-    assert np.flatnonzero(sheets(figures(parts)[0])["x_ptr"] == tiling.FAULTY).tolist() == [
+    assert np.flatnonzero(rasters(figures(parts)[0])["x_ptr"] == tiling.FAULTY).tolist() == [
         70,
         71,
         72,
@@ -64,7 +64,7 @@ def test_a_step_shows_its_values_and_lights_only_its_own_memory():
     walk = steps(launch, 1)
     index = next(i for i, step in enumerate(walk.steps) if "x" in step.assigned)
     parts = step_view(launch, 1, walk, index)
-    drawn = sheets(figures(parts)[0])
+    drawn = rasters(figures(parts)[0])
     assert "x = 32.5, 33.5" in words(parts)
     assert np.flatnonzero(drawn["x_ptr"] == LOAD).tolist() == list(range(32, 64))
     assert not drawn["out_ptr"].any()
@@ -74,7 +74,7 @@ def test_contention_and_reuse_draw_the_counts():
     (launch,) = lab.trace(tally, 3, 3, 3, 0, 3, 1, 1, 3).launches
     (bars,) = figures(contention_view(launch))[0]["data"]
     assert (bars["x"], bars["y"]) == ([0, 1, 3], [1, 2, 5])
-    loads = sheets(figures(reuse_view(launch))[0])
+    loads = rasters(figures(reuse_view(launch))[0])
     assert (loads["x_ptr"].tolist(), loads["weight_ptr"].tolist()) == ([[1] * 8], [[2]])
 
 

@@ -7,13 +7,13 @@ import triton.language as tl
 
 import kernels
 import lab
-from lab.ops import OPS
-from lab.timing import live
-from lab.timing.records import Reading, Timing
-from lab.timing.replay import replay
+from lab.subjects.ops import OPS
+from lab.tuning import live
+from lab.tuning.measurements import Reading, Timing
+from lab.tuning.replay import replay
 from lab.widgets.figure import FigureView
 from tests.lab.views import samples
-from tests.lab.views.samples import double, figures, sheets, words
+from tests.lab.views.samples import double, figures, rasters, words
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def seen(widget):
 
 
 def lit_cells(explorer, figure=0):
-    return (sheets(figures(parts_of(explorer))[figure])["x_ptr"] == 1).sum()
+    return (rasters(figures(parts_of(explorer))[figure])["x_ptr"] == 1).sum()
 
 
 @pytest.mark.parametrize(("op", "variant"), [(op, rung) for op in OPS for rung in OPS[op].ladder])
@@ -101,7 +101,7 @@ def test_load_moves_the_rung_and_its_knobs():
     explorer = lab.explore("histc")
     explorer.load("shared_counters", {"BLOCK": 512, "num_warps": 4})
     assert [explorer.controls[name].value for name in ("BLOCK", "num_warps")] == [512, 4]
-    assert "shared table" in sheets(figures(parts_of(explorer))[0])
+    assert "shared table" in rasters(figures(parts_of(explorer))[0])
 
 
 def test_an_error_shows_and_the_next_move_recovers():

@@ -1,0 +1,154 @@
+"""How large a trace may grow, and when a loop counts as a runaway.
+
+All limits are on counts, never on the clock, so a busy machine gives the same findings.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from lab.executor.events import Call, Loop
+from lab.executor.faults import Fault, name_program
+
+MOST_ELEMENTS = 1 << 25  # of one tensor
+MOST_LANES = 1 << 27  # of all the accesses of a trace
+MOST_TURNS = 1 << 17  # of one loop, with those of the loops inside it
+# Effort is a weighted count of the executor's steps. A unit takes about a nanosecond.
+MOST_EFFORT = 40e9
+MOST_EFFORT_IN_A_WHILE = 4e9
+
+RECORD_LANES = 256  # a record, however few its lanes, takes the memory of this many
+FEWEST_RUNAWAY_TURNS = 32  # a loop that hits a limit sooner is large rather than endless
+CHECK_EVERY = 8  # turns
+FORECAST_MARGIN = 4  # the first programs or turns may be the heaviest
+
+
+class TooLarge(ValueError):
+    """The launch is past what lab.trace records. Plain op calls have no such limit."""
+
+    def __str__(self) -> str:
+        return (
+            f"too large to trace: {self.args[0]}. Shrink the input, for example with x[:4096] or "
+            "x[:64, :64]: a few programs show the same pattern and the same mistakes."
+        )
+
+
+def too_many_elements(name: str, elements: int) -> TooLarge:
+    return TooLarge(f"{name} has {elements:,} elements, and the limit is {MOST_ELEMENTS:,}")
+
+
+@dataclass(frozen=True)
+class Usage:
+    lanes: float = 0
+    turns: float = 0
+    effort: float = 0
+
+    def since(self, earlier: "Usage", times: float = 1) -> "Usage":
+        return Usage(
+            (self.lanes - earlier.lanes) * times,
+            (self.turns - earlier.turns) * times,
+            (self.effort - earlier.effort) * times,
+        )
+
+
+class Meter:
+    """Counts what one launch uses, on top of the trace's earlier launches."""
+
+    def __init__(self, call: Call, earlier: Usage, refuse: Callable[[TooLarge], NoReturn]) -> None:
+        self._call, self._earlier, self._refuse = call, earlier, refuse
+        self._programs, self._retired = math.prod(call.grid), 0
+        self._lanes = self._accesses = self._turns = 0
+        self._at_last_retirement = earlier
+        for buffer in call.memory.buffers:
+            if (elements := min(buffer.span, math.prod(buffer.shape))) > MOST_ELEMENTS:
+                refuse(too_many_elements(buffer.name, elements))
+        certain = self._programs * max(call.compiled.plan.least_lanes, 1)
+        self._check(Usage(lanes=earlier.lanes + certain))
+
+    def usage(self) -> Usage:
+        cost, earlier = self._call.cost, self._earlier
+        steps = 2000 * cost.ops + 60_000 * self._accesses + 15_000 * self._turns
+        effort = steps + cost.lanes / 2 + cost.dot / 20 + 8 * self._lanes
+        return Usage(earlier.lanes + self._lanes, self._turns, earlier.effort + effort)
+
+    def accessed(self, lanes: int) -> None:
+        self._lanes += max(lanes, RECORD_LANES)
+        self._accesses += 1
+        if self._earlier.lanes + self._lanes > MOST_LANES:
+            self._check(self.usage())
+
+    def entered(self, loop: Loop) -> None:
+        loop.notes = [self.usage()]  # and then after 1, 2, 4, ... turns of a for loop
+
+    def turned(self, loop: Loop, turns: int, program: int, lanes: int) -> None:
+        self._turns += 1
+        self._lanes += max(lanes // 32, RECORD_LANES)  # a bit for each lane, not four bytes
+        doubled = turns & (turns - 1) == 0
+        if not doubled and turns % CHECK_EVERY:
+            return
+        now, entry = self.usage(), loop.notes[0]
+        # A wait is not endless while other programs keep finishing.
+        if loop.polls and self._at_last_retirement.effort > entry.effort:
+            entry = self._at_last_retirement
+        if loop.trips is None:
+            spent = now.since(entry)
+            heavy = spent.effort > MOST_EFFORT_IN_A_WHILE or spent.lanes > MOST_LANES / 2
+            if spent.turns > MOST_TURNS or (
+                heavy and (loop.polls or turns >= FEWEST_RUNAWAY_TURNS)
+            ):
+                raise self._runaway(loop, program, f"is still in this loop after {turns:,} turns")
+        elif doubled:
+            forecast = self._forecast(loop.notes, now, turns, loop.trips)
+            loop.notes.append(now)
+            if loop.trips > MOST_TURNS or forecast.turns > FORECAST_MARGIN * MOST_TURNS:
+                deed = f"would make {forecast.turns:,.0f} turns here; a trace allows {MOST_TURNS:,}"
+                raise self._runaway(loop, program, deed)
+            self._check(forecast, FORECAST_MARGIN)
+        self._check(now)
+
+    def _forecast(self, earlier: list[Usage], now: Usage, turns: int, trips: int) -> Usage:
+        """What a whole for loop will use, going by the lighter half of its turns so far."""
+        # One turn may do a one-off job, and a turn that waits has others' work in it.
+        if turns == 1 or self._call.compiled.plan.waits:
+            return Usage(turns=trips)
+        entry, halfway, times = earlier[0], earlier[-1], 2 * trips / turns
+        halves = halfway.since(entry, times), now.since(halfway, times)
+        return min(halves, key=lambda usage: usage.effort)
+
+    def retired(self, programs: np.ndarray) -> None:
+        self._retired += len(programs)
+        self._at_last_retirement = now = self.usage()
+        self._check(now)
+        # One program may do a one-off job for all, and one that waits has others' work behind it.
+        if self._retired >= 16 and not self._call.compiled.plan.waits:
+            self._check(now.since(self._earlier, self._programs / self._retired), FORECAST_MARGIN)
+
+    def _check(self, usage: Usage, margin: int = 1) -> None:
+        name = self._call.kernel.__name__
+        if usage.lanes > margin * MOST_LANES:
+            self._refuse(
+                TooLarge(f"with {name}, its accesses pass the limit of {MOST_LANES:,} lanes")
+            )
+        if usage.effort > margin * MOST_EFFORT:
+            self._refuse(TooLarge(f"with {name}, it would take more than about half a minute"))
+
+    def _runaway(self, loop: Loop, program: int, deed: str) -> Fault:
+        if loop.polls:
+            remedy = "Check that some program sets the flag, or releases the lock, on every path."
+        elif loop.trips is None:
+            remedy = (
+                "Check that each turn brings the condition closer to false, in masked lanes too, "
+                "and cannot step past it."
+            )
+        else:
+            remedy = "Check the range's bounds and step."
+        return Fault(
+            "runaway",
+            f"{name_program(program, self._call.grid).capitalize()} {deed}.",
+            f"{remedy} If the loop is only long, trace a smaller input.",
+            loop.site,
+            program,
+        )

@@ -1,0 +1,57 @@
+"""`kernel-lab record`: make, or check, the recordings that the course replays without a GPU."""
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+from lab.cli.sweep import INTERRUPTED, print_results
+
+if TYPE_CHECKING:
+    from lab.subjects.ops.op import Op
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ops", nargs="*", metavar="OP", help="only these ops")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="measure nothing: warn of each recording that is stale or incomplete, and exit with 0",
+    )
+    parser.epilog = (
+        "It sweeps every rung and config on every workload, into lab/recordings/OP.jsonl. Run it "
+        "again to resume. A stale recording is started afresh."
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from lab.subjects.ops import OPS, find_op
+    from lab.tuning.measurements import SweepError
+
+    try:
+        ops = [op for name in arguments.ops or OPS if (op := find_op(name))]
+        return _check(ops) if arguments.check else _record(ops)
+    except (SweepError, ValueError) as error:
+        print(f"kernel-lab record: {error}", file=sys.stderr)
+        return 1
+
+
+def _check(ops: list["Op"]) -> int:
+    from lab.tuning.recordings import shortcomings
+
+    for op in ops:
+        for each in (found := shortcomings(op)):
+            print(f"warning: {op.name}: {each}; on a GPU, run `kernel-lab record {op.name}`")
+        if not found:
+            print(f"{op.name}: the recording is complete and current")
+    return 0
+
+
+def _record(ops: list["Op"]) -> int:
+    from lab.tuning.recordings import record
+
+    for op in ops:
+        results = record(op)
+        print_results(results)
+        if results.interrupted:
+            return INTERRUPTED
+    return 0

@@ -1,0 +1,68 @@
+"""`kernel-lab sweep OP --out FILE`."""
+
+import argparse
+import sys
+import textwrap
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lab.tuning.results import Sweep
+
+INTERRUPTED = 130
+_EXCUSED = ("ok", "refused", "out-of-resources")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("op", metavar="OP", help="the op's name, such as histc")
+    parser.add_argument(
+        "--out", required=True, metavar="FILE", help="JSON Lines to append to, and to resume from"
+    )
+    parser.add_argument(
+        "--variant", action="append", metavar="RUNG", help="only this rung; may be repeated"
+    )
+    parser.add_argument(
+        "--workload",
+        action="append",
+        metavar="NAME",
+        help="in place of the op's first; may be repeated, and 'all' names every one",
+    )
+    parser.add_argument(
+        "--timeout", type=float, default=30, metavar="SECONDS", help="for each point (default 30)"
+    )
+    parser.epilog = (
+        "With no GPU, each config is checked on a small workload and compiled, and none is timed. "
+        "The exit status is 0 when every point has a result, whatever those are."
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from lab.subjects.ops import find_op
+    from lab.tuning.measurements import SweepError
+    from lab.tuning.run import sweep
+
+    try:
+        op, workloads = find_op(arguments.op), arguments.workload
+        if op and workloads and "all" in workloads:
+            workloads = [workload.name for workload in op.workloads]
+        results = sweep(
+            arguments.op,
+            out=arguments.out,
+            variants=arguments.variant,
+            workloads=workloads,
+            timeout=arguments.timeout,
+        )
+    except (SweepError, ValueError) as error:
+        print(f"kernel-lab sweep: {error}", file=sys.stderr)
+        return 1
+    print_results(results)
+    if results.interrupted:
+        print("Run the same command again to resume.")
+    return INTERRUPTED if results.interrupted else 0
+
+
+def print_results(results: "Sweep") -> None:
+    print(results)
+    failed = [point for point in results.points if point.status not in _EXCUSED]
+    for point in {(each.variant, each.status): each for each in reversed(failed)}.values():
+        print(f"  {point.status}: {point.variant} with {point.knobs} on {point.workload}")
+        print(textwrap.indent(point.reason or "", "    "), flush=True)

@@ -1,0 +1,96 @@
+"""The GPUs that a kernel can be compiled for, and the one that this thread stands in for."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import torch
+
+KIB, MIB = 2**10, 2**20
+WARP_SIZE = 32
+REGISTERS_PER_SM = 64 * KIB
+MAX_WARPS_PER_PROGRAM = 32
+# Where it is not 32, by compute capability, as in the cuda_occupancy.h that Triton ships.
+_PROGRAM_SLOTS = {75: 16, 86: 16, 87: 16, 88: 16, 89: 24, 101: 24, 110: 24, 120: 24, 121: 24}
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    capability: int  # 90 for compute capability 9.0
+    sms: int
+    warps_per_sm: int
+    shared_bytes_per_sm: int
+    l2_bytes: int
+    memory_bytes: int = field(compare=False)  # two cards of one model may differ a little
+
+    @property
+    def programs_per_sm(self) -> int:
+        return _PROGRAM_SLOTS.get(self.capability, 32)
+
+    @property
+    def reserved_shared_bytes(self) -> int:
+        """What the driver takes from each program."""
+        return KIB if self.capability >= 80 else 0
+
+    @property
+    def shared_bytes_per_program(self) -> int:
+        return self.shared_bytes_per_sm - self.reserved_shared_bytes
+
+
+CARDS = {
+    card.name: card
+    for card in (
+        Card("H100", 90, 132, 64, 228 * KIB, 50 * MIB, 80 << 30),  # the SXM model
+        Card("H200", 90, 132, 64, 228 * KIB, 60 * MIB, 140 << 30),
+        Card("B200", 100, 148, 64, 228 * KIB, 126 * MIB, 179 << 30),
+        Card("A100", 80, 108, 64, 164 * KIB, 40 * MIB, 80 << 30),
+        Card("L4", 89, 58, 48, 100 * KIB, 48 * MIB, 22 << 30),
+        Card("RTX 4090", 89, 128, 48, 100 * KIB, 72 * MIB, 24 << 30),
+        Card("RTX 5090", 120, 170, 48, 100 * KIB, 96 * MIB, 32 << 30),
+    )
+}
+
+_current: ContextVar[Card] = ContextVar("card", default=CARDS["H100"])
+
+
+def current_card() -> Card:
+    """The card that the executor, the compiler and a launcher on CPU tensors all answer for."""
+    return _current.get()
+
+
+@contextlib.contextmanager
+def using_card(card: str | Card | None) -> Iterator[Card]:
+    """Make a card current in this thread. None keeps the one that is."""
+    token = _current.set(find_card(card))
+    try:
+        yield current_card()
+    finally:
+        _current.reset(token)
+
+
+def find_card(card: str | Card | None) -> Card:
+    if card is None:
+        return current_card()
+    if isinstance(card, Card):
+        return card
+    if isinstance(card, str) and card.upper() in CARDS:
+        return CARDS[card.upper()]
+    raise ValueError(f"there is no card {card!r}; try one of {', '.join(CARDS)}")
+
+
+@functools.cache
+def installed_card(device: torch.device) -> Card:
+    """The card behind a CUDA device, as its driver describes it."""
+    properties = torch.cuda.get_device_properties(device)
+    return Card(
+        name=properties.name,
+        capability=10 * properties.major + properties.minor,
+        sms=properties.multi_processor_count,
+        warps_per_sm=properties.max_threads_per_multi_processor // WARP_SIZE,
+        shared_bytes_per_sm=properties.shared_memory_per_multiprocessor,
+        l2_bytes=properties.L2_cache_size,
+        memory_bytes=properties.total_memory,
+    )

@@ -1,0 +1,257 @@
+"""Runs a batch of programs through the IR: blocks, calls, branches and loops.
+
+Where programs disagree at a branch or a loop, the batch splits and meets again afterwards, so no
+op needs a predicate. The functions are generators, which lets a program that waits for another
+step aside: it yields whether it is stuck, that is, whether its last turn changed nothing.
+"""
+
+import functools
+from collections.abc import Callable, Generator, Sequence
+
+import numpy as np
+
+from lab.executor import accesses
+from lab.executor.arrays import every, some
+from lab.executor.effects import OTHER_OPS, POINTER_OPS
+from lab.executor.events import Loop
+from lab.executor.faults import Fault, unsupported
+from lab.executor.formats import spread, unsigned
+from lab.executor.frames import Frame, reunite, take_rows
+from lab.executor.ir import ENTRY, Op, Region
+from lab.executor.offsets import Value, dense
+from lab.executor.reductions import COMBINING_OPS
+
+# What a waiting program yields: the fault to raise if nobody can free it, or None if not stuck.
+Running = Generator[Fault | None, None, Sequence[Value]]
+
+PROBE_EVERY = 32  # turns between looks at whether a while loop still changes anything
+
+
+def run_region(
+    frame: Frame, region: Region, values: Sequence[Value] = (), label: str = ENTRY
+) -> Running:
+    """Run a block and those that it jumps to; return what the last one hands back."""
+    while True:
+        block = region[label]
+        if not block.ops:  # a missing `else`
+            return ()
+        frame.batch.run.call.cost.add(block.cost, len(frame.programs))
+        frame.update(zip(block.parameters, values, strict=True))
+        last = block.ops[-1]
+        for op in block.ops:
+            values = [frame[name] for name in op.operands]
+            if op is last:
+                break
+            try:
+                if op.compute is not None:
+                    frame[op.results[0]] = op.compute(*values)
+                elif op.name in _CONTROL_OPS:
+                    results = yield from _CONTROL_OPS[op.name](frame, op, *values)
+                    frame.update(zip(op.results, results, strict=True))
+                else:
+                    frame.update(zip(op.results, _effect(frame, op, values), strict=True))
+            except Fault as fault:
+                fault.site = fault.site or frame.site(op)
+                raise
+            except (TypeError, ValueError, LookupError) as error:
+                # The IR allows more mixes of types than are in use, and each release adds some.
+                refusal = unsupported(f"this use of {op.name} ({error})")
+                refusal.site = frame.site(op)
+                raise refusal from error
+            for name in op.expired:
+                frame.pop(name, None)
+        if last.name == "cond_br":
+            cut = 1 + last.integers("operandSegmentSizes")[1]
+            passed = last.operands[1:cut], last.operands[cut:]
+            arms = [(region, *arm) for arm in zip(passed, last.successors, strict=True)]
+            return (yield from _branch(frame, dense(values[0]), arms))
+        if last.name != "br":
+            return values
+        label = last.successors[0]
+
+
+def _effect(frame: Frame, op: Op, values: Sequence[Value]) -> Sequence[Value]:
+    if op.name in POINTER_OPS:
+        if frame.elementwise:
+            raise unsupported("a memory access inside a combining or mapped function")
+        result = POINTER_OPS[op.name](frame, op, values[0], *map(dense, values[1:]))
+    elif op.name in OTHER_OPS:
+        result = OTHER_OPS[op.name](frame, op, *map(dense, values))
+    elif op.name in COMBINING_OPS:
+        combine = functools.partial(_run_per_lane, frame, op)
+        result = COMBINING_OPS[op.name](frame, op, combine, *map(dense, values))
+    elif symbol := op.attributes.get("symbol"):
+        raise unsupported(f"the external function {symbol}")
+    else:
+        types = ", ".join(kind.element for kind in op.inputs)
+        raise unsupported(f"the operation {op.name}({types})")
+    return () if result is None else result if isinstance(result, list) else (result,)
+
+
+def _run_per_lane(frame: Frame, op: Op, blocks: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Run an op's scalar region with each lane as a program of its own, so that it may branch."""
+    shape, size = blocks[0].shape, blocks[0].size
+    programs = np.repeat(frame.programs[: shape[0]], size // shape[0])
+    inner = Frame(frame.batch, programs, (*frame.calls, op), elementwise=True)
+    try:
+        next(run_region(inner, op.regions[0], [x.reshape(-1) for x in blocks]))
+    except StopIteration as end:
+        return [spread(x, (), size).reshape(shape) for x in end.value]
+    raise unsupported("a wait inside a combining or mapped function")
+
+
+def _call(frame: Frame, op: Op, *values: Value) -> Running:
+    (callee,) = frame.batch.run.call.compiled.plan.module.regions_of(op)
+    inner = Frame(frame.batch, frame.programs, (*frame.calls, op), frame.elementwise)
+    return run_region(inner, callee, values)
+
+
+def _if(frame: Frame, op: Op, condition: np.ndarray) -> Running:
+    return _branch(frame, condition, [(region, [], ENTRY) for region in op.regions])
+
+
+def _branch(
+    frame: Frame, condition: np.ndarray, arms: Sequence[tuple[Region, list[str], str]]
+) -> Running:
+    parts = []
+    for taken, (region, passed, label) in zip((condition, ~condition), arms, strict=True):
+        if some(taken):
+            inner = frame if every(taken) else frame.narrowed(taken)
+            values = yield from run_region(inner, region, [inner[name] for name in passed], label)
+            parts.append((taken, values))
+    return reunite(parts, len(frame.programs))
+
+
+class _Looping:
+    """The programs that are still in a loop, and the results of those that have left."""
+
+    def __init__(self, frame: Frame, op: Op, trips: int | None) -> None:
+        self.outer, self.frame = frame, frame
+        self.rows = np.arange(len(frame.programs))
+        self.left: list[tuple[np.ndarray, Sequence[Value]]] = []
+        self.enclosing, self.turns = frame.batch.turn, 0
+        self.loop = Loop(frame.site(op), frame.instruction(op), op.outputs, trips, op.polls)
+        frame.batch.run.observer.entered(self.loop)
+
+    def keep(self, going: np.ndarray, values: Sequence[Value]) -> Sequence[Value] | None:
+        """Let the others leave; return the values of those that go on, or None if none does."""
+        if every(going):
+            return values
+        if not some(going):
+            self.left.append((self.rows, values))
+            return None
+        self.left.append((self.rows[~going], [take_rows(x, ~going) for x in values]))
+        self.rows = self.rows[going]
+        self.frame = self.outer.narrowed(self.rows)
+        return [take_rows(x, going) for x in values]
+
+    def begin_turn(self) -> None:
+        self.frame.batch.turn = (*self.enclosing, self.turns)
+
+    def end_turn(self, before: Sequence[Value], after: Sequence[Value]) -> None:
+        frame, batch = self.frame, self.frame.batch
+        programs = frame.programs[:0] if frame.elementwise else frame.programs
+        batch.run.observer.turned(self.loop, batch.turn, programs, before, after)
+        self.turns += 1
+
+    def results(self) -> Sequence[Value]:
+        self.outer.batch.turn = self.enclosing
+        return reunite(self.left, len(self.outer.programs))
+
+
+def _for(
+    frame: Frame, op: Op, start: np.ndarray, stop: np.ndarray, step: np.ndarray, *carried: Value
+) -> Running:
+    view = unsigned if "unsignedCmp" in op.attributes else np.asarray
+    if (endless := (view(start) < view(stop)) & (view(step) <= 0)).any():
+        raise frame.fault(
+            "runaway",
+            op,
+            endless,
+            f"would loop for ever: the step of its range is {step.min()}.",
+            "Make the step positive. Only a step that is known at compile time may be negative.",
+        )
+    distance = view(stop).astype(np.float64) - view(start)
+    looping = _Looping(frame, op, int(np.ceil(distance / np.maximum(view(step), 1)).max()))
+    _, stop_name, step_name = op.operands[:3]
+    values: Sequence[Value] = [start, *carried]
+    while kept := looping.keep(
+        view(dense(values[0])) < view(dense(looping.frame[stop_name])), values
+    ):
+        looping.begin_turn()
+        after = yield from run_region(looping.frame, op.regions[0], kept)
+        looping.end_turn(kept[1:], after)
+        values = [dense(kept[0]) + dense(looping.frame[step_name]), *after]
+    return looping.results()[1:]
+
+
+def _while(frame: Frame, op: Op, *carried: Value) -> Running:
+    test, body = op.regions
+    memory, looping = frame.batch.run.call.memory, _Looping(frame, op, None)
+    looping.begin_turn()
+    before_test = memory.changes
+    going, *values = yield from run_region(frame, test, carried)
+    while (before := looping.keep(dense(going), values)) is not None:
+        probing = op.polls or looping.turns % PROBE_EVERY == PROBE_EVERY - 1
+        changes = memory.changes
+        memory.watchers += probing
+        after = yield from run_region(looping.frame, body, before)
+        looping.end_turn(before, after)
+        looping.begin_turn()
+        before_test = memory.changes
+        going, *values = yield from run_region(looping.frame, test, after)
+        memory.watchers -= probing
+        if probing and every(dense(going)):
+            stuck = memory.changes == changes and all(map(_identical, before, values))
+            fault = _stuck(looping.frame, op) if stuck else None
+            if op.polls:
+                yield fault
+            elif fault:
+                raise fault
+    # A wait that ends without taking anything keeps nobody out. Run one after another, programs
+    # would hide that, so the first one lets the others overtake it here.
+    if op.polls and memory.changes == before_test and not (frame.programs[0] or looping.enclosing):
+        yield None
+    return looping.results()
+
+
+def _identical(a: Value, b: Value) -> bool:
+    return a is b or every(unsigned(dense(a)) == unsigned(dense(b)))
+
+
+def _stuck(frame: Frame, op: Op) -> Fault:
+    if op.name == "while" and not op.polls:
+        deed = "will never leave this loop: a whole turn changed no variable and no memory."
+        remedy = "Update what the condition tests in the loop's body, as in start += BLOCK."
+        if any(kind.shape for kind in op.outputs):
+            remedy = (
+                "Update what the condition tests, in every lane. Masked lanes loop too: load them "
+                "with other= a value that has already finished."
+            )
+    else:
+        deed = "waits here for ever: no program that could change what it reads is left to run."
+        remedy = (
+            "Check that each lock is released and each flag is set on every path, that they start "
+            "from the right value, and that the loop updates what its condition tests."
+        )
+    return frame.fault("runaway", op, np.ones(1, bool), deed, remedy)
+
+
+def _poll(frame: Frame, op: Op, pointers: Value, expected: Value, *timeout: Value) -> Running:
+    """With a timeout, the others get one chance to run: time has no meaning here."""
+    waited = False
+    while True:
+        arrived = accesses.load(frame, op, op.inputs[0], pointers) == dense(expected)
+        if arrived.all() or (timeout and waited):
+            return [arrived]
+        yield None if timeout else _stuck(frame, op)
+        waited = True
+
+
+_CONTROL_OPS: dict[str, Callable[..., Running]] = {
+    "call": _call,
+    "if": _if,
+    "for": _for,
+    "while": _while,
+    "atomic_poll": _poll,
+}

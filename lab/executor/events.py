@@ -1,0 +1,103 @@
+"""What the executor tells an observer. What it all means is for the observer to say."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from lab.executor.faults import Fault
+from lab.executor.ir import Cost, Op, Type
+from lab.executor.lanes import Lanes
+from lab.executor.memory import Buffer, Memory
+from lab.executor.offsets import Value
+from lab.executor.source import Site
+
+if TYPE_CHECKING:
+    from lab.executor.compiling import Bound, Compiled
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A launch, ready to run."""
+
+    kernel: Any
+    grid: tuple[int, int, int]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    compiled: "Compiled"
+    bound: "Bound"
+    values: Sequence[np.ndarray]  # of the IR's parameters
+    memory: Memory
+    cost: Cost = field(default_factory=Cost)  # grows while it runs
+
+
+@dataclass(eq=False, slots=True)
+class MemoryEvent:
+    kind: Literal["load", "store", "atomic"]
+    buffer: Buffer
+    site: Site | None
+    instruction: Hashable  # equal for each run of one op by one chain of calls
+    turn: tuple[int, ...]
+    programs: np.ndarray
+    lanes: Lanes
+    element: str
+    values: np.ndarray | None = None  # loaded, stored, or an atomic's operand
+    operation: str = ""
+    sem: str = ""
+    result_used: bool = True
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """One run of a loop by a batch, from its first turn to its last."""
+
+    site: Site | None
+    instruction: Hashable
+    types: Sequence[Type]  # of the carried values
+    trips: int | None  # of a for loop: the most that any program of the batch will make
+    polls: bool
+    notes: Any = None  # the observer's own
+
+
+class Observer:
+    """Each method does nothing. One that raises an exception stops the launch."""
+
+    def started(self, call: Call) -> None:
+        """The call's memory holds its arguments' buffers; accesses may bring up others."""
+
+    def accessed(self, event: MemoryEvent) -> None:
+        """The access is in bounds, and has not yet changed memory."""
+
+    def entered(self, loop: Loop) -> None:
+        pass
+
+    def turned(
+        self,
+        loop: Loop,
+        turn: tuple[int, ...],
+        programs: np.ndarray,
+        before: Sequence[Value],
+        after: Sequence[Value],
+    ) -> None:
+        """`before` and `after` are the carried values."""
+
+    def marked(
+        self, op: Op, turn: tuple[int, ...], programs: np.ndarray, values: Sequence[np.ndarray]
+    ) -> None:
+        """A statement has run, in a kernel that was compiled with marks."""
+
+    def printed(self, line: str) -> None:
+        print(line)
+
+    def retired(self, programs: np.ndarray) -> None:
+        """These programs have ended."""
+
+    def finished(self) -> None:
+        """All programs have ended."""
+
+    def failed(self, fault: Fault) -> None:
+        """Called in place of `finished`; or of both that and `started`, if nothing could run."""
+
+    def passed_through(self, name: str) -> None:
+        """A kernel was launched on a GPU, unobserved."""

@@ -1,0 +1,98 @@
+"""Checks a launch as a GPU's driver would, and turns its arguments into the IR's values."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from lab.executor import frontend, tiles
+from lab.executor.compiling import Bound, compile_kernel, definition_of
+from lab.executor.events import Call
+from lab.executor.faults import Fault, unsupported
+from lab.executor.formats import HELD, fit
+from lab.executor.ir import ENTRY, Type
+from lab.executor.memory import Memory, buffer_of
+
+LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
+
+
+def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+    for value in map(frontend.unwrapped, values):
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, tuple | list):
+            yield from tensors_in(value)
+
+
+def resolve_grid(kernel: Any, grid: Any, bound: Bound) -> tuple[int, int, int]:
+    grid = grid(bound.named) if callable(grid) else grid
+
+    def refusal(problem: str, remedy: str) -> Fault:
+        problem = f"{kernel.__name__} cannot be launched on the grid {grid!r}: {problem}."
+        return Fault("does-not-compile", problem, remedy, definition_of(kernel))
+
+    try:
+        sizes = [operator.index(grid[axis]) for axis in range(len(grid))]
+    except (TypeError, KeyError):
+        sizes = []
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 0:
+        raise refusal(
+            "a grid is a tuple of one to three whole numbers, none of them negative",
+            "Write it as (triton.cdiv(n, BLOCK),), with the comma.",
+        )
+    for axis, (size, limit) in enumerate(zip(sizes, LARGEST_GRID, strict=False)):
+        if size > limit and min(sizes) > 0:
+            raise refusal(
+                f"a GPU allows at most {limit:,} programs on axis {axis}",
+                "Put the long side on axis 0, or give each program more of the work.",
+            )
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
+
+
+def prepare(
+    kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], bound: Bound
+) -> Call:
+    compiled, memory = compile_kernel(kernel, bound), Memory()
+    kinds = [kind for kind, _ in bound.kinds]
+    leaves = _leaves(list(bound.named), kinds, list(bound.named.values()))
+    types = compiled.plan.module.kernel[ENTRY].types
+    values = [_value(memory, *leaf, kind) for leaf, kind in zip(leaves, types, strict=True)]
+    sizes = resolve_grid(kernel, grid, bound)
+    return Call(kernel, sizes, args, kwargs, compiled, bound, values, memory)
+
+
+def _leaves(
+    names: Sequence[str], kinds: Sequence[Any], values: Sequence[Any]
+) -> Iterator[tuple[str, Any]]:
+    """The arguments that exist at run time, flat, as the IR's function takes them."""
+    for name, kind, value in zip(names, kinds, values, strict=True):
+        if isinstance(kind, tuple):
+            yield from _leaves([f"{name}[{i}]" for i in range(len(kind))], kind, value)
+        elif kind != "constexpr":
+            yield name, value
+            if frontend.is_descriptor(value):
+                yield from ((name, number) for number in (*value.shape, *value.strides))
+
+
+def _value(memory: Memory, name: str, value: Any, kind: Type) -> np.ndarray:
+    if kind.element not in HELD:
+        raise unsupported(f"the type {kind.element} of {name}")
+    if kind.element not in ("ptr", "tile"):
+        number = float(value) if "f" in kind.element else operator.index(value)
+        with np.errstate(all="ignore"):
+            return fit(np.array([number]), kind.element)
+    tensor = frontend.unwrapped(value)
+    if value is None or isinstance(value, int):  # for a parameter annotated as a pointer
+        return memory.pointers(np.array([value or 0]))
+    if not isinstance(tensor, torch.Tensor):
+        raise unsupported(f"a kernel whose argument {name} is a {type(tensor).__name__}")
+    pointer = np.array([memory.add(buffer_of(name, tensor))])
+    if kind.element == "ptr":
+        return pointer
+    if getattr(value, "round_f32_to_tf32", False):
+        raise unsupported("a descriptor with round_f32_to_tf32")
+    numbers = [np.array([n]) for n in (*value.shape, *value.strides, *[0] * len(value.shape))]
+    return tiles.pack(pointer, value.padding == "nan", *numbers)

@@ -1,0 +1,103 @@
+"""Reductions and scans, whose combining function is a region of scalar code."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lab.executor.blocks import whole
+from lab.executor.frames import Frame
+from lab.executor.frontend import is_mark
+from lab.executor.ir import ENTRY, Module, Op, Region
+
+# Runs the op's region on each lane of some arrays, whose first axis is the programs'.
+Combine = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+
+_UFUNCS = {
+    "addf": np.add,
+    "mulf": np.multiply,
+    "maxnumf": np.fmax,
+    "minnumf": np.fmin,
+    "maximumf": np.maximum,
+    "minimumf": np.minimum,
+    "addi": np.add,
+    "muli": np.multiply,
+    "maxsi": np.maximum,
+    "minsi": np.minimum,
+    "andi": np.bitwise_and,
+    "ori": np.bitwise_or,
+    "xori": np.bitwise_xor,
+}
+SHORT_AXIS = 8  # NumPy reduces a shorter one more slowly than it combines its halves
+
+
+def reduce(frame: Frame, op: Op, combine: Combine, *values: np.ndarray) -> list[np.ndarray]:
+    axis, blocks = int(op.attributes["axis"]) + 1, whole(op, *values)
+    ufunc = _as_ufunc(frame, op)
+    if ufunc and blocks[0].shape[axis] >= SHORT_AXIS:
+        return [ufunc.reduce(blocks[0], axis, blocks[0].dtype)]
+    blocks = [np.moveaxis(x, axis, 1) for x in blocks]
+    while blocks[0].shape[1] > 1:
+        pairs = [x[:, ::2] for x in blocks] + [x[:, 1::2] for x in blocks]
+        blocks = [ufunc(*pairs)] if ufunc else combine(pairs)
+    return [x[:, 0] for x in blocks]
+
+
+def scan(frame: Frame, op: Op, combine: Combine, *values: np.ndarray) -> list[np.ndarray]:
+    axis = int(op.attributes["axis"]) + 1
+    direction = -1 if op.attributes["reverse"] == "true" else 1
+    blocks = [np.moveaxis(x, axis, 1)[:, ::direction] for x in whole(op, *values)]
+    if ufunc := _as_ufunc(frame, op):
+        # One long chain of float32 additions would drift further than the GPU's tree does.
+        dtype = blocks[0].dtype
+        wide = np.float64 if dtype.kind == "f" else dtype
+        blocks = [ufunc.accumulate(blocks[0], 1, wide).astype(dtype, copy=False)]
+    else:
+        for level in range(blocks[0].shape[1].bit_length() - 1):
+            gap = 1 << level
+            tails = combine([x[:, :-gap] for x in blocks] + [x[:, gap:] for x in blocks])
+            pieces = zip(blocks, tails, strict=True)
+            blocks = [np.concatenate([x[:, :gap], tail], axis=1) for x, tail in pieces]
+    return [np.moveaxis(x[:, ::direction], 1, axis) for x in blocks]
+
+
+def map_elementwise(
+    frame: Frame, op: Op, combine: Combine, *values: np.ndarray
+) -> list[np.ndarray]:
+    pack = int(op.attributes["pack"])
+    blocks = [x.reshape(len(x), -1, pack) for x in whole(op, *values)]
+    results = combine([x[..., i] for x in blocks for i in range(pack)])
+    shape = (len(results[0]), *op.outputs[0].shape)
+    return [
+        np.stack(results[i : i + pack], -1).reshape(shape) for i in range(0, len(results), pack)
+    ]
+
+
+def _as_ufunc(frame: Frame, op: Op) -> np.ufunc | None:
+    """The NumPy function that the op's region amounts to, if any. Counts the arithmetic saved."""
+    kind, call = op.inputs[0], frame.batch.run.call
+    if kind.element in ("i1", "f16", "bf16"):  # NumPy would not wrap or round at each step
+        return None
+    ufunc = _UFUNCS.get(_sole_op(call.compiled.plan.module, op.regions[0]))
+    if ufunc:
+        rows = kind.lanes // kind.shape[int(op.attributes["axis"])]
+        count = (kind.lanes - rows) * len(frame.programs)
+        call.cost.lanes += count
+        if "f" in kind.element:
+            call.cost.floating += count
+        else:
+            call.cost.integer += count
+    return ufunc
+
+
+def _sole_op(module: Module, region: Region) -> str:
+    """The name of the one op that a region applies to its parameters; '' if it does more."""
+    block = region[ENTRY]
+    ops = [op for op in block.ops if not is_mark(op)]
+    if len(ops) != 2 or ops[0].operands != block.parameters or ops[1].operands != ops[0].results:
+        return ""
+    if ops[0].name == "call":
+        return _sole_op(module, module.regions_of(ops[0])[0])
+    return ops[0].name
+
+
+COMBINING_OPS = {"reduce": reduce, "scan": scan, "map_elementwise": map_elementwise}

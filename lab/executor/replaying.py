@@ -1,0 +1,37 @@
+"""Runs a launch again, on a copy of the memory that it began with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lab.executor.compiling import with_marks
+from lab.executor.events import Call
+from lab.executor.frontend import Mark
+from lab.executor.ir import Cost
+from lab.executor.memory import Memory, overlapping
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    call: Call
+    contents: Sequence[np.ndarray]  # the bytes of each of the call's buffers, when first seen
+
+    def marked_call(self) -> tuple[Call, list[Mark]]:
+        """A call that repeats the launch exactly, and reports each statement that it runs."""
+        buffers = self.call.memory.buffers
+        extents = [(buffer.address, buffer.address + len(buffer.bytes)) for buffer in buffers]
+        # Buffers that overlapped must overlap again.
+        regions = {start: np.empty(end - start, np.uint8) for start, end in overlapping(extents)}
+        copies = []
+        # Last to first, so that where they overlap the earliest contents win.
+        for buffer, contents in zip(buffers[::-1], self.contents[::-1], strict=True):
+            if len(contents):
+                start = max(start for start in regions if start <= buffer.address)
+                own = regions[start][buffer.address - start :][: len(contents)]
+                own[:] = contents
+                buffer = replace(buffer, bytes=own, storage=None)
+            copies.append(buffer)
+        compiled, marks = with_marks(self.call.compiled, self.call.bound)
+        memory = Memory(copies[::-1], closed=True)
+        return replace(self.call, compiled=compiled, memory=memory, cost=Cost()), marks

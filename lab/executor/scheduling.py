@@ -1,0 +1,55 @@
+"""Runs all the programs of a launch, batch after batch, and lets those that wait take turns."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from lab.executor.control import Running, run_region
+from lab.executor.events import Call, Observer
+from lab.executor.faults import Fault
+from lab.executor.frames import Batch, Frame, Run
+
+
+def run_programs(call: Call, observer: Observer | None) -> None:
+    run = Run(call, observer or Observer(), observed=observer is not None)
+    plan, total = call.compiled.plan, math.prod(call.grid)
+    unstarted = _batches(total, plan.batch)
+    waiting: list[tuple[np.ndarray, Running]] = []
+
+    def resume(programs: np.ndarray, running: Running) -> Fault | None:
+        """Run until the batch ends or waits; return its complaint if it is stuck."""
+        try:
+            stuck = next(running)
+        except StopIteration:
+            run.observer.retired(programs)
+            return None
+        waiting.append((programs, running))
+        return stuck
+
+    call.memory.watchers += plan.waits
+    with np.errstate(all="ignore"):
+        while True:
+            changes = call.memory.changes
+            # Back and forth, so that a chain of waits unwinds in one sweep, whichever way it runs.
+            sweep = waiting[::-1]
+            waiting.clear()
+            complaints = [resume(*entry) for entry in sweep]
+            while len(waiting) < plan.resident and (programs := next(unstarted, None)) is not None:
+                frame = Frame(Batch(run, programs), programs)
+                resume(programs, run_region(frame, plan.module.kernel, call.values))
+                complaints.append(None)
+            if not waiting:
+                return
+            stuck = [complaint for complaint in complaints if complaint]
+            if len(stuck) == len(complaints) and call.memory.changes == changes:
+                raise min(stuck, key=lambda fault: fault.program or 0)
+
+
+def _batches(total: int, size: int) -> Iterator[np.ndarray]:
+    # The last program often hangs over the tensor's edge, which would slow a whole batch down.
+    alone = total > size
+    for first in range(0, total - alone, size):
+        yield np.arange(first, min(first + size, total - alone))
+    if alone:
+        yield np.array([total - 1])

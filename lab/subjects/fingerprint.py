@@ -1,0 +1,194 @@
+"""A hash of what some code does: its own text, and every helper and constant that it names.
+
+Comments, docstrings, layout and the wording of errors do not count. For kernels and for the lab's
+own packages the hash is the same under every version of Python, torch and Triton.
+"""
+
+import ast
+import dis
+import functools
+import hashlib
+import inspect
+import numbers
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from lab.executor.jit import is_jitted, source_of
+
+OWN_PACKAGES = ("kernels", "lab")
+_LIBRARIES = {"torch", "triton", "numpy", *sys.stdlib_module_names} - {"__main__"}
+_PLAIN = (type(None), numbers.Number, str, bytes, range, torch.dtype, torch.device, tl.dtype)
+
+
+def fingerprint(*values: Any) -> str:
+    return hashlib.sha256(_Walk(values, _LIBRARIES).text.encode()).hexdigest()[:16]
+
+
+def user_modules(*values: Any) -> list[ModuleType]:
+    """The modules, neither installed nor the lab's, that hold code which these values reach."""
+    names = _Walk(values, {*_LIBRARIES, *OWN_PACKAGES}).modules
+    return [sys.modules[name] for name in names if name in sys.modules and not _installed(name)]
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _installed(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module != "__main__" and ("site-packages" in file or "dist-packages" in file)
+
+
+class _Walk:
+    """Describes values as text, following the names that functions use."""
+
+    def __init__(self, roots: tuple[Any, ...], skipped: set[str]) -> None:
+        self._skipped = skipped
+        self.modules: set[str] = set()
+        self._seen: dict[int, Any] = {}  # holds each object, so that no id is used twice
+        homes = (_package(getattr(root, "__module__", None) or "") for root in roots)
+        self._homes = {*OWN_PACKAGES, *homes}
+        self.text = self._describe(roots)
+
+    def _follows(self, module: str) -> bool:
+        package = _package(module)
+        if module.startswith("lab.executor"):  # the executor has no part in a GPU's time
+            return False
+        if package in self._skipped or (_installed(module) and package not in self._homes):
+            return False
+        self.modules.add(module)
+        return True
+
+    def _describe(self, value: Any) -> str:
+        if isinstance(value, _PLAIN):
+            return f"{value!s}"
+        if isinstance(value, tl.constexpr):
+            return self._describe(value.value)
+        if isinstance(value, torch.Tensor):
+            # Not the values, since random inputs are drawn afresh in every session.
+            return f"{value.dtype}{list(value.shape)}{value.stride()}"
+        if isinstance(value, tuple):
+            return f"({','.join(map(self._describe, value))})"
+        if id(value) in self._seen:
+            return "again"
+        self._seen[id(value)] = value
+        if isinstance(value, Mapping):
+            return self._describe(tuple(value.items()))
+        if isinstance(value, list):
+            return self._describe(tuple(value))
+        if isinstance(value, set | frozenset):
+            return self._describe(tuple(sorted(value, key=str)))
+        return self._describe_code(value)
+
+    def _describe_code(self, value: Any) -> str:
+        if is_jitted(value) and _package(value.fn.__module__) not in self._skipped:
+            self._homes.add(_package(value.fn.__module__))
+            self._follows(value.fn.__module__)
+            return _syntax(source_of(value), in_kernel=True) + self._surroundings(value.fn)
+        if isinstance(value, FunctionType) and self._follows(value.__globals__.get("__name__", "")):
+            return _function_text(value) + self._surroundings(value)
+        if isinstance(value, triton.runtime.Autotuner):
+            return self._describe((value.fn, [config.all_kwargs() for config in value.configs]))
+        if isinstance(value, triton.runtime.Heuristics):
+            return self._describe((value.fn, value.values))
+        if isinstance(value, functools.partial):
+            return self._describe((value.func, value.args, value.keywords))
+        if isinstance(value, MethodType):
+            return self._describe((value.__func__, value.__self__))
+        if isinstance(value, ModuleType):
+            return "module"
+        if isinstance(value, type) and self._follows(value.__module__):
+            written = (getattr(each, "__func__", each) for each in vars(value).values())
+            return self._describe(tuple(filter(_is_written, written)))
+        if hasattr(value, "__wrapped__"):
+            return self._describe(value.__wrapped__)
+        if self._follows(type(value).__module__):
+            return self._describe((type(value), getattr(value, "__dict__", None)))
+        return str(getattr(value, "__name__", ""))
+
+    def _surroundings(self, function: FunctionType) -> str:
+        """The defaults, closure and globals of a function, and what it takes from modules."""
+        codes = list(_nested(function.__code__))
+        loads = (op for code in codes for op in dis.get_instructions(code))
+        names = {op.argval for op in loads if op.opname == "LOAD_GLOBAL"}
+        scope = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        scope |= {name: cell.cell_contents for name, cell in cells}
+        attributes = sorted({name for code in codes for name in code.co_names})
+        used = [each for name in sorted(scope) for each in self._used(scope[name], attributes, ())]
+        return self._describe((function.__defaults__, function.__kwdefaults__, *used))
+
+    def _used(self, value: Any, attributes: list[str], path: tuple[Any, ...]) -> Iterator[Any]:
+        if not isinstance(value, ModuleType):
+            yield value
+        elif value not in path and self._follows(value.__name__):
+            for name in attributes:
+                if name in vars(value):
+                    yield from self._used(vars(value)[name], attributes, (*path, value))
+
+
+def _is_written(function: Any) -> bool:
+    """Whether a class's member is a method from its source, as against a generated one."""
+    if not isinstance(function, FunctionType):
+        return is_jitted(function)
+    is_generated = function.__code__.co_filename == "<string>" or hasattr(function, "__wrapped__")
+    return not is_generated and _package(function.__globals__.get("__name__", "")) not in _LIBRARIES
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _function_text(function: FunctionType) -> str:
+    if _package(function.__module__ or "") in OWN_PACKAGES and function.__name__ != "<lambda>":
+        return _syntax(inspect.getsource(function.__code__), in_kernel=False)
+    # A user's file may have been edited since it was imported, so read what will really run.
+    return " ".join(
+        f"{op.opname}:{_operand(op.argval)}"
+        for code in _nested(function.__code__)
+        for op in dis.get_instructions(code)
+        if op.opname != "NOP"
+    )
+
+
+def _operand(value: Any) -> str:
+    if isinstance(value, CodeType):
+        return value.co_name
+    return repr(sorted(value, key=repr) if isinstance(value, frozenset) else value)
+
+
+def _syntax(source: str, in_kernel: bool) -> str:
+    """Like `ast.dump`, which differs from one Python to the next."""
+
+    def counts(field: str, value: Any) -> bool:
+        if field == "annotation":  # in a kernel, tl.constexpr and tl.int64 change the code
+            return in_kernel and value is not None and ast.unparse(value) != "tl.tensor"
+        return field not in ("returns", "kind", "ctx") and value is not None and value != []
+
+    def dump(node: Any) -> str:
+        if isinstance(node, list):
+            return ",".join(filter(None, map(dump, node)))
+        if not isinstance(node, ast.AST):
+            return repr(node)
+        if isinstance(node, ast.Raise):
+            return "raise"
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            return ""
+        if isinstance(node, ast.JoinedStr):  # some releases of 3.12 add empty pieces
+            return dump([each for each in node.values if getattr(each, "value", None) != ""])
+        fields = (
+            f"{key}={dump(value)}" for key, value in ast.iter_fields(node) if counts(key, value)
+        )
+        return f"{type(node).__name__}({' '.join(fields)})"
+
+    return dump(ast.parse(textwrap.dedent(source)))

@@ -1,0 +1,71 @@
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from lab.analysis.comparison import Check, equal_to
+from lab.subjects.ops.data import FLOATS, kind_control, sample
+from lab.subjects.ops.op import Args, Control, Op, Workload, tensor_bytes
+
+SQUARE, SMALL = (8192, 8192), (37, 301)
+
+
+def checker(*args: Any) -> Check:
+    return equal_to(torch.diff(*args))
+
+
+def floor(args: Args, result: torch.Tensor) -> Callable[[], Any]:
+    return partial(torch.empty_like(args[0]).copy_, args[0])
+
+
+def subtractions(args: Args, result: torch.Tensor) -> int:
+    order = args[1] if len(args) > 1 else 1
+    return order * result.numel()
+
+
+def example(n: int, dim: int, shape: tuple[int, ...], dtype: torch.dtype, data: str) -> Args:
+    return sample(data, shape, dtype), n, dim
+
+
+def inputs(large: tuple[int, ...], small: tuple[int, ...], n: int, dim: int, device: str) -> Args:
+    return sample("normal", small if device == "cpu" else large, device=device), n, dim
+
+
+DIFF = Op(
+    name="diff",
+    peer=torch.diff,
+    checker=checker,
+    floor=floor,
+    moved_bytes=tensor_bytes,
+    operations=subtractions,
+    controls=(
+        Control("n", "order n", (1, 2, 3, 4), 1),
+        Control("dim", "dim", (-1, 0), -1),
+        Control(
+            "shape",
+            "shape",
+            ((12, 100), (40, 70), (16, 256), (16, 257), (300, 8), (3000,), (4, 10, 50)),
+            (40, 70),
+        ),
+        Control("dtype", "dtype", (*FLOATS, torch.int32, torch.int8), torch.float32),
+        kind_control("normal"),
+    ),
+    build_example=example,
+    workloads=(
+        Workload("last axis", partial(inputs, SQUARE, SMALL, 1, -1), "8192×8192 float32, dim=-1"),
+        Workload(
+            "first axis",
+            partial(inputs, SQUARE, SMALL, 1, 0),
+            "8192×8192 float32, dim=0",
+            like={"dim": 0},
+        ),
+        Workload("one long row", partial(inputs, (2**22,), (5003,), 1, -1), "2^22 float32"),
+        Workload(
+            "third order",
+            partial(inputs, SQUARE, SMALL, 3, -1),
+            "8192×8192 float32, n=3, dim=-1",
+            like={"n": 3},
+        ),
+    ),
+)

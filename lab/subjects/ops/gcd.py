@@ -1,0 +1,69 @@
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from lab.analysis.comparison import Check, equal_to
+from lab.subjects.ops.data import kind_control, sample
+from lab.subjects.ops.op import Args, Control, Op, Workload, tensor_bytes
+
+DTYPES = {"int32": torch.int32, "int16": torch.int16, "int64": torch.int64}
+
+
+def checker(input: torch.Tensor, other: torch.Tensor) -> Check:
+    return equal_to(torch.gcd(input, other))
+
+
+def floor(args: Args, result: torch.Tensor) -> Callable[[], Any]:
+    return partial(torch.add, *args, out=torch.empty_like(result))
+
+
+def euclid_steps(args: Args, result: torch.Tensor) -> int:
+    """The remainders that Euclid's algorithm takes on these very inputs."""
+    a, b = (each.to(result) for each in torch.broadcast_tensors(*args))
+    steps = 0
+    while working := int(b.count_nonzero()):
+        steps += working
+        a, b = b, torch.where(b != 0, a.fmod(torch.where(b != 0, b, 1)), 0)
+    return steps
+
+
+def integers(kind: str, length: int, dtype: torch.dtype, device: str, seed: int) -> torch.Tensor:
+    """Values over the dtype's whole range, or for "clustered" small ones with a rare large one."""
+    top = torch.iinfo(dtype).max
+    generator = torch.Generator(device).manual_seed(seed)
+    wide = torch.randint(-top, top, (length,), dtype=dtype, device=device, generator=generator)
+    if kind == "uniform":
+        return wide
+    if kind == "clustered":
+        return torch.where(torch.arange(length, device=device) % 97 == 0, wide, wide % 16)
+    return sample(kind, (length,), dtype, device, seed)
+
+
+def example(length: int, dtype: torch.dtype, data: str, device: str = "cpu") -> Args:
+    return tuple(integers(data, length, dtype, device, seed) for seed in (0, 1))
+
+
+def inputs(dtype: torch.dtype, device: str) -> Args:
+    return example(1201 if device == "cpu" else 2**24, dtype, "uniform", device)
+
+
+GCD = Op(
+    name="gcd",
+    peer=torch.gcd,
+    checker=checker,
+    floor=floor,
+    moved_bytes=tensor_bytes,
+    operations=euclid_steps,
+    controls=(
+        Control("length", "length", (100, 500, 1000, 2048, 3000), 1000),
+        Control("dtype", "dtype", (torch.int8, torch.int16, torch.int32, torch.int64), torch.int32),
+        kind_control("uniform"),
+    ),
+    build_example=example,
+    workloads=tuple(
+        Workload(name, partial(inputs, dtype), f"2^24 pairs of uniform {name}")
+        for name, dtype in DTYPES.items()
+    ),
+)

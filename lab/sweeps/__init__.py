@@ -1,1 +1,0 @@
-"""The tuning bench: check and time a space of configs, keep the results, and draw them."""

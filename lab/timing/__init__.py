@@ -1,1 +1,0 @@
-"""Honest timings: measured on a GPU in a worker process, or replayed from a recording."""

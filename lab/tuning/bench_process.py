@@ -1,0 +1,153 @@
+"""One worker and its GPU, seen from outside: whatever a kernel does there becomes an outcome."""
+
+import functools
+import os
+import threading
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import triton
+
+from lab.executor.cards import Card, installed_card
+from lab.subjects.subject import Parcel
+from lab.tuning.bench import Bench, Outcome, failure
+from lab.tuning.measurements import Baseline, Machine, Roofs, SweepError, Trial
+from lab.tuning.timer import measure_roofs
+from lab.workers.gpu_lock import gpu_lock
+from lab.workers.worker import Worker, WorkerDied, WorkerKilled, WorkerTimedOut
+
+SETUP_SECONDS = 300  # for building a workload and running its reference
+COMPILE_TIMEOUTS = 4  # compiling a point may take this many times its timeout
+
+
+@dataclass(frozen=True)
+class Gpu:
+    selector: str  # its entry in CUDA_VISIBLE_DEVICES
+    uuid: str
+    card: Card
+
+
+def find_gpus() -> tuple[Gpu, ...]:
+    """The visible GPUs of the same model as the first, since timings of two cannot be compared."""
+    gpus = _visible_gpus(os.environ.get("CUDA_VISIBLE_DEVICES")) if torch.version.cuda else ()
+    alike = tuple(gpu for gpu in gpus if gpu.card == gpus[0].card)
+    if alike != gpus:
+        warnings.warn(
+            f"measuring on the {gpus[0].card.name} only, as the other GPUs are of another model; "
+            "choose with CUDA_VISIBLE_DEVICES",
+            stacklevel=2,
+        )
+    return alike
+
+
+@functools.cache
+def _visible_gpus(visible: str | None) -> tuple[Gpu, ...]:
+    # A worker asks, because a process that has started CUDA can no longer be forked.
+    worker = Worker(visible, threading.Event())
+    try:
+        return worker.run(_list_gpus, visible, seconds=SETUP_SECONDS)
+    finally:
+        worker.close()
+
+
+def _list_gpus(visible: str | None) -> tuple[Gpu, ...]:
+    return tuple(
+        Gpu(
+            visible.split(",")[index].strip() if visible else str(index),
+            str(torch.cuda.get_device_properties(index).uuid),
+            installed_card(torch.device("cuda", index)),
+        )
+        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    )
+
+
+def machine_of(gpu: Gpu | None) -> Machine:
+    card, cuda = (gpu.card.name, torch.version.cuda) if gpu else (None, None)
+    return Machine(card, str(torch.__version__), triton.__version__, cuda)
+
+
+class BenchProcess:
+    """For one thread at a time. With no GPU it checks configs in the CPU executor."""
+
+    def __init__(
+        self, gpu: Gpu | None, stop: threading.Event, patience: float = float("inf")
+    ) -> None:
+        self.gpu, self._stop, self._patience = gpu, stop, patience
+        self._worker = Worker(gpu.selector if gpu else "", stop)
+
+    def roofs(self) -> Roofs:
+        with self._card():
+            return self._worker.run(measure_roofs, seconds=SETUP_SECONDS)
+
+    def survey(self, parcel: Parcel) -> Baseline:
+        return self._ask(parcel, "survey")
+
+    def stand_ins(self, parcel: Parcel) -> bytes:
+        return self._ask(parcel, "stand_ins")
+
+    def attempt(self, parcel: Parcel, trial: Trial, timeout: float) -> Outcome:
+        # The lock is held until a failed worker is gone, and waiting for it is no part of the time.
+        with self._card():
+            try:
+                return self._attempt(parcel, trial, timeout, is_retry=False)
+            except WorkerKilled:
+                return self._attempt(parcel, trial, timeout, is_retry=True)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _attempt(self, parcel: Parcel, trial: Trial, timeout: float, is_retry: bool) -> Outcome:
+        try:
+            self._load(parcel)
+            outcome = self._run(trial, timeout)
+        except WorkerTimedOut as late:
+            return failure("timed-out", f"{late} If it is only slow, raise the timeout.")
+        except WorkerDied as death:
+            if isinstance(death, WorkerKilled) and not is_retry:
+                raise
+            return failure("crashed", str(death))
+        if outcome.status == "crashed":  # its CUDA context may be dead
+            outcome = replace(outcome, reason=f"{self._worker.printed()}\n{outcome.reason}".strip())
+            self._worker.close()
+        elif outcome.status == "wrong":  # it may have written over the inputs or the answer
+            self._worker.loaded = None
+        return outcome
+
+    def _run(self, trial: Trial, timeout: float) -> Outcome:
+        if self.gpu:
+            return self._worker.call("attempt", trial, seconds=timeout)
+        # The executor stops at the compiler's front end, and would miss what its back end refuses.
+        compiled = self._worker.call("compile", trial, seconds=COMPILE_TIMEOUTS * timeout)
+        if compiled.status != "ok":
+            return compiled
+        return self._worker.call("attempt", trial, seconds=timeout).given(compiled)
+
+    def _ask(self, parcel: Parcel, method: str) -> Any:
+        with self._card():
+            try:
+                self._load(parcel)
+                return self._worker.call(method, seconds=SETUP_SECONDS)
+            except (WorkerDied, WorkerTimedOut) as error:
+                raise _unprepared(parcel, error) from None
+
+    def _load(self, parcel: Parcel) -> None:
+        device = "cuda" if self.gpu else "cpu"
+        try:
+            self._worker.load(parcel, Bench, parcel, device, seconds=SETUP_SECONDS)
+        except WorkerKilled:
+            raise
+        except (WorkerDied, WorkerTimedOut) as error:
+            raise _unprepared(parcel, error) from None
+        except SweepError:
+            self._worker.close()
+            raise
+
+    def _card(self) -> AbstractContextManager[None]:
+        return gpu_lock(self.gpu.uuid, self._stop, self._patience) if self.gpu else nullcontext()
+
+
+def _unprepared(parcel: Parcel, error: Exception) -> SweepError:
+    return SweepError(f"workload {parcel.workload!r} could not be prepared. {error}")

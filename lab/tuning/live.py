@@ -1,0 +1,64 @@
+"""Timings for the explorer, measured now, in a worker that a bad kernel can take down instead."""
+
+import functools
+import threading
+
+import torch
+
+from lab.subjects.subject import Parcel, Subject
+from lab.tuning.bench_process import BenchProcess, find_gpus, machine_of
+from lab.tuning.measurements import Baseline, Config, Reading, SweepError, Trial
+
+TIMEOUT_SECONDS = 30
+PATIENCE_SECONDS = 120  # for the GPU's lock
+
+_one_at_a_time = threading.Lock()
+
+
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+@functools.cache
+def _station() -> BenchProcess:
+    """One for all of a notebook's explorers, since each worker takes a share of GPU memory."""
+    gpus = find_gpus()
+    if not gpus:
+        raise SweepError("a worker process could not see the GPU")
+    return BenchProcess(gpus[0], threading.Event(), PATIENCE_SECONDS)
+
+
+class LiveTimer:
+    def __init__(self, subject: Subject, timeout: float = TIMEOUT_SECONDS) -> None:
+        self._subject, self._timeout = subject, timeout
+        self._workloads = {workload.name: workload for workload in subject.workloads}
+        self._parcels: dict[str, Parcel] = {}
+        self._baselines: dict[str, Baseline] = {}
+
+    def measure(self, workload: str, variant: str, config: Config) -> Reading:
+        """Check one config and time it. Any thread may call this; it waits for the answer."""
+        trial = Trial(workload, variant, dict(config))
+        if not has_gpu():
+            why = "No timing: there is no GPU here, and time on a CPU says nothing of a kernel."
+            return Reading(workload, variant, config, "missing", why)
+        with _one_at_a_time:
+            try:
+                return self._measure(trial)
+            except SweepError as error:
+                return Reading(workload, variant, config, "failed", f"No timing: {error}")
+
+    def _measure(self, trial: Trial) -> Reading:
+        name, station = trial.workload, _station()
+        setting = (name, trial.variant, trial.config)
+        if name not in self._parcels:
+            self._parcels[name] = self._subject.parcel(self._workloads[name])
+        outcome = station.attempt(self._parcels[name], trial, self._timeout)
+        if outcome.timing is None:
+            return Reading(*setting, "failed", f"No timing ({outcome.status}): {outcome.reason}")
+        if name not in self._baselines:
+            self._baselines[name] = station.survey(self._parcels[name])
+        baseline = self._baselines[name]
+        about = self._workloads[name].about or baseline.inputs
+        unchecked = "" if self._subject.checker else " The result was not checked."
+        label = f"Measured now on {machine_of(station.gpu)}: {about}.{unchecked}"
+        return Reading(*setting, "live", label, outcome.timing, baseline.reference, baseline.floor)

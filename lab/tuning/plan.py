@@ -1,0 +1,121 @@
+"""From what the user asked for to a list of trials, with mistakes caught before anything runs."""
+
+import inspect
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+
+from lab.subjects.ops.op import Op
+from lab.subjects.subject import Parcel, Subject
+from lab.tuning.measurements import Config, Trial
+
+MAX_POINTS = 20_000
+
+Setting = tuple[str, Config]  # a variant and its config
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that another machine needs, beside the trials themselves."""
+
+    parcels: Mapping[str, Parcel]  # by workload
+    hashes: Mapping[str, str]  # by variant
+    timeout: float
+
+
+def job_of(subject: Subject, timeout: float) -> Job:
+    if not (isinstance(timeout, numbers.Real) and timeout > 0):
+        raise ValueError(f"timeout={timeout!r} is not a positive number of seconds; try 30")
+    parcels = {workload.name: subject.parcel(workload) for workload in subject.workloads}
+    return Job(parcels, subject.variants, timeout)
+
+
+def trials_of(subject: Subject, settings: list[Setting]) -> list[Trial]:
+    _check_size(len(subject.workloads) * len(settings))
+    trials = (Trial(each.name, *setting) for each in subject.workloads for setting in settings)
+    return list({trial.id: trial for trial in trials}.values())
+
+
+def op_settings(op: Op, variants: str | Iterable[str] | None, space: Any) -> list[Setting]:
+    """As with `config=`, knobs left out keep their defaults, and a lone space tunes the top."""
+    if variants is None:
+        variants = op.ladder if space is None else op.ladder.top.name
+    names = [variants] if isinstance(variants, str) else list(variants)
+    if not names:
+        raise ValueError(f"variants is empty; try some of {', '.join(op.ladder)}")
+    for name in names:
+        op.ladder.request(name, None)  # for its error
+    rungs = [op.ladder[name] for name in names]
+    return [
+        (rung.name, rung.complete(config))
+        for rung in rungs
+        for config in configs_in(rung.space if space is None else space)
+    ]
+
+
+def launcher_settings(launcher: Callable[..., Any], name: str, space: Any) -> list[Setting]:
+    configs = configs_in(space)
+    parameters = inspect.signature(launcher).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        for knob in sorted({knob for config in configs for knob in config} - parameters.keys()):
+            raise ValueError(
+                f"{name} has no parameter {knob!r}, and each knob is passed to it by keyword; "
+                f"it takes {', '.join(parameters) or 'none'}"
+            )
+    return [(name, config) for config in configs]
+
+
+def configs_in(space: Any) -> list[Config]:
+    """Every combination of a dict of knobs, or the configs of a list."""
+    if isinstance(space, Mapping):
+        axes = [_values(knob, values) for knob, values in space.items()]
+        _check_size(math.prod(map(len, axes)))
+        configs = [dict(zip(space, values, strict=True)) for values in itertools.product(*axes)]
+    elif isinstance(space, list | tuple) and space:
+        configs = [each.all_kwargs() if isinstance(each, triton.Config) else each for each in space]
+    else:
+        configs = [space]
+    if not all(isinstance(config, Mapping) for config in configs):
+        raise TypeError(
+            f"space={space!r} is neither a dict of knobs nor a list of configs; "
+            'try space={"BLOCK": [256, 1024], "num_warps": [4, 8]}'
+        )
+    return [{knob: _plain(knob, value) for knob, value in config.items()} for config in configs]
+
+
+def _values(knob: str, values: Any) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return [values]
+    listed = list(itertools.islice(values, MAX_POINTS + 1))
+    if not listed:
+        raise ValueError(f"the space gives {knob} no values; give it at least one")
+    return listed
+
+
+def _plain(knob: Any, value: Any) -> Any:
+    """The value as it will read back from the file."""
+    if not isinstance(knob, str):
+        raise TypeError(f"the knob {knob!r} is not a name; knobs are the launcher's keywords")
+    if isinstance(value, bool | str | None):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real) and math.isfinite(value):
+        return float(value)
+    raise TypeError(
+        f"{knob}={value!r} cannot be saved in a sweep; use a finite number, a string, a bool or "
+        "None, and look the value up in the launcher"
+    )
+
+
+def _check_size(points: int) -> None:
+    if points > MAX_POINTS:
+        raise ValueError(
+            f"this sweep has more than the {MAX_POINTS:,} points allowed; "
+            "give the knobs fewer values, or sweep fewer workloads at a time"
+        )

@@ -1,0 +1,148 @@
+"""A sweep's results, and what can be asked of them."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lab.subjects.ops import OPS
+from lab.tuning import export, ranking
+from lab.tuning.journal import read_log
+from lab.tuning.measurements import Point, SweepError
+from lab.tuning.replay import recording_path
+from lab.tuning.sweep_format import Log
+
+if TYPE_CHECKING:
+    import pandas
+
+    from lab.widgets.figure import Panel
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """Where a method takes `workload`, the default is the sweep's first."""
+
+    _log: Log
+    interrupted: bool = False
+    # Opens the explorer at a point of a user's launcher, which the file alone cannot do.
+    _explore: Callable[[Log, Point], Any] | None = field(default=None, compare=False)
+
+    @cached_property
+    def points(self) -> tuple[Point, ...]:
+        """Every config tried, good or bad. The leaders have the timings of their second run."""
+        return tuple(ranking.settled(self._log))
+
+    @property
+    def workloads(self) -> tuple[str, ...]:
+        return self._log.workloads
+
+    def best(self, workload: str | None = None, variant: str | None = None) -> Point:
+        """The fastest right config. See `ties` for those that may be just as fast."""
+        return self.ties(workload, variant)[0]
+
+    def ties(self, workload: str | None = None, variant: str | None = None) -> list[Point]:
+        """The best point, followed by all that the measurements cannot tell from it."""
+        points = self._points_of(workload, variant)
+        if tied := ranking.ties(points):
+            return tied
+        if self._log.machine.card is None:
+            raise SweepError("this sweep ran with no GPU, so it has no timings and no best config")
+        raise SweepError(
+            f"no config was timed ({ranking.tally(points)}); each point's .reason says why"
+        )
+
+    def as_config(self, workload: str | None = None, variant: str | None = None) -> str:
+        """The best config as code, to paste into a call."""
+        return export.config_code(self.best(workload, variant), self._log.subject)
+
+    def as_autotune(self, key: Iterable[str] = (), variant: str | None = None) -> str:
+        """A `triton.autotune` decorator with the best config of each workload, as code."""
+        variant = self.best(variant=variant).variant
+        tied = (ranking.ties(self._matching(name, variant)) for name in self.workloads)
+        return export.autotune_code([points[0] for points in tied if points], key)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each point and a column for each knob. Times are in microseconds."""
+        import pandas
+
+        tied = {p.id for name in self.workloads for p in ranking.ties(self._matching(name))}
+        return pandas.DataFrame([_frame_row(point, point.id in tied) for point in self.points])
+
+    def show(self, view: str = "results", workload: str | None = None) -> "Panel":
+        """A widget that opens at "results", "heat map", "size", "roofline" or "registers"."""
+        from lab.widgets.sweep_browser import SweepBrowser
+
+        return SweepBrowser(self._log, view, self._workload(workload), self._explore)
+
+    def beside(self, other: "Sweep", workload: str | None = None) -> "Panel":
+        """A widget with this sweep and another side by side, config by config."""
+        from lab.widgets.sweep_browser import Comparison
+
+        if not isinstance(other, Sweep):
+            raise TypeError(f"{other!r} is not a sweep; open a file with lab.load_sweep(path)")
+        openers = (self._explore, other._explore)
+        return Comparison((self._log, other._log), openers, self._workload(workload))
+
+    def __repr__(self) -> str:
+        stopped = ", interrupted" if self.interrupted else ""
+        lines = [
+            f"{self._log.subject} on {self._log.machine}: {ranking.tally(self.points)}{stopped}"
+        ]
+        for name in self.workloads:
+            if tied := ranking.ties(self._matching(name)):
+                lines.append(f"  {name}: {ranking.verdict(tied)}")
+        return "\n".join(lines)
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        display(self.show())
+
+    def _workload(self, name: str | None) -> str:
+        if name is None:
+            return self.workloads[0] if self.workloads else ""
+        if name not in self.workloads:
+            raise ValueError(f"this sweep has no workload {name!r}; it has {self.workloads}")
+        return name
+
+    def _points_of(self, workload: str | None, variant: str | None) -> list[Point]:
+        variants = tuple(dict.fromkeys(point.variant for point in self.points))
+        if variant is not None and variant not in variants:
+            raise ValueError(f"this sweep has no variant {variant!r}; it has {variants}")
+        return self._matching(self._workload(workload), variant)
+
+    def _matching(self, workload: str, variant: str | None = None) -> list[Point]:
+        return [p for p in self.points if p.workload == workload and variant in (None, p.variant)]
+
+
+def load_sweep(source: str | os.PathLike[str]) -> Sweep:
+    """Read a sweep file, or given an op's name, the H100 recording that ships with the lab."""
+    is_op = isinstance(source, str) and source in OPS
+    path = recording_path(str(source)) if is_op else Path(source).expanduser()
+    if is_op and not path.exists():
+        raise SweepError(f"{source} has no recording; make one on a GPU with `kernel-lab record`")
+    log, _ = read_log(path)
+    if log is None:
+        raise SweepError(f"{path} holds no results yet")
+    return Sweep(log)
+
+
+def _frame_row(point: Point, is_tied: bool) -> dict[str, Any]:
+    times = dict.fromkeys(("median_us", "low_us", "high_us", "samples"), float("nan"))
+    sizes = ("registers", "shared_bytes", "spill_bytes")
+    facts = {
+        "status": point.status,
+        **(asdict(point.timing) if point.timing else times),
+        "tied_for_best": is_tied,
+        **{
+            size: max((getattr(launch, size) for launch in point.launches), default=float("nan"))
+            for size in sizes
+        },
+        "reason": point.reason,
+    }
+    names = {"workload": point.workload, "variant": point.variant}
+    taken = names.keys() | facts.keys()
+    knobs = {f"config.{k}" if k in taken else k: value for k, value in point.config.items()}
+    return names | knobs | facts

@@ -1,0 +1,105 @@
+"""Two knobs against each other."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from lab.tuning import ranking
+from lab.tuning.measurements import Point
+from lab.tuning.sweep_format import Log
+from lab.views import theme
+from lab.views.sweeps import marks
+
+_MOST_LABELS = 200
+
+
+def knobs_of(points: Sequence[Point]) -> list[str]:
+    """Those that vary come first."""
+    knobs = dict.fromkeys(knob for point in points for knob in point.config)
+    return sorted(knobs, key=lambda knob: len(_values(points, knob)) == 1)
+
+
+def heat_map_view(log: Log, workload: str, variant: str, across: str, up: str) -> list[theme.Part]:
+    """Each cell shows the best of its configs, over whatever other knobs there are."""
+    points = [point for point in marks.points_of(log, workload) if point.variant == variant]
+    if not points:
+        return [theme.note(f"There are no points for {variant} on this workload.")]
+    up = "" if up == across else up
+    timed = log.machine.card is not None
+    amount = marks.microseconds if timed else marks.registers
+    columns, rows = _values(points, across), _values(points, up)
+    cells: dict[tuple[int, int], Point] = {}
+    for point in sorted(points, key=lambda p: amount(p) if p.status == "ok" else math.inf):
+        place = columns.index(point.config.get(across)), rows.index(point.config.get(up))
+        cells.setdefault(place, point)
+    amounts = {at: amount(point) for at, point in cells.items() if point.status == "ok"}
+    # Colour follows the logarithm, or one terrible config would leave all others the same shade.
+    shades = {at: math.log(max(value, 1e-3)) for at, value in amounts.items()}
+    low, high = min(shades.values(), default=0), max(shades.values(), default=0)
+    high = max(high, low + math.log(1.2))  # so that noise does not look like a difference
+
+    def grid(values: dict[tuple[int, int], Any]) -> list[list[Any]]:
+        return [[values.get((x, y)) for x in range(len(columns))] for y in range(len(rows))]
+
+    ends = [low, (low + high) / 2, high]
+    heat = {
+        "type": "heatmap",
+        "z": grid(shades),
+        "customdata": grid({at: point.id for at, point in cells.items()}),
+        "hovertext": grid({at: marks.hover(point) for at, point in cells.items()}),
+        "hoverinfo": "text",
+        "colorscale": theme.AMOUNT,
+        "zmin": low,
+        "zmax": high,
+        "xgap": 2,
+        "ygap": 2,
+        "colorbar": {
+            "title": {"text": "µs" if timed else "registers"},
+            "tickvals": ends,
+            "ticktext": [_number(math.exp(end), timed) for end in ends],
+            "thickness": 12,
+        },
+    }
+    tied = {point.id for point in ranking.ties(points)}
+    labels = [
+        {"x": x, "y": y, "showarrow": False}
+        | (
+            _label(_number(amounts[x, y], timed), point.id in tied, shades[x, y] > ends[1])
+            if point.status == "ok"
+            else {"text": f"✕ {point.status}", "font": {"color": theme.FAULT}}
+        )
+        for (x, y), point in cells.items()
+    ]
+    others = [knob for knob in knobs_of(points) if knob not in (across, up)]
+    notes = [f"Each cell is the best over {', '.join(others)}."] if others else []
+    notes.append("★ marks the fastest, and any tie with it." if timed else marks.UNTIMED)
+    figure = theme.figure(
+        [heat],
+        f"{variant}: {marks.TIME if timed else marks.REGISTERS} by "
+        f"{' and '.join(filter(None, (across, up))) or 'config'}",
+        f"{marks.provenance(log, workload)}\n{' '.join(notes)}",
+        height=min(max(50 * len(rows), 130), 400),
+        xaxis=_axis(across, columns),
+        yaxis=_axis(up, rows) | {"visible": bool(up)},
+        annotations=labels if len(labels) <= _MOST_LABELS else [],
+    )
+    return [figure]
+
+
+def _values(points: Sequence[Point], knob: str) -> list[Any]:
+    values = dict.fromkeys(point.config.get(knob) for point in points)
+    return sorted(values, key=lambda v: (0, v) if isinstance(v, int | float) else (1, str(v)))
+
+
+def _number(value: float, is_time: bool) -> str:
+    return f"{value:,.{1 if is_time and value < 1000 else 0}f}"
+
+
+def _label(text: str, is_best: bool, on_bright: bool) -> dict[str, Any]:
+    colour = "#111111" if on_bright else "#ffffff"
+    return {"text": f"<b>★ {text}</b>" if is_best else text, "font": {"color": colour}}
+
+
+def _axis(knob: str, values: list[Any]) -> dict[str, Any]:
+    ticks = {"tickvals": list(range(len(values))), "ticktext": list(map(theme.escape, values))}
+    return theme.axis(knob, showgrid=False, range=[-0.5, len(values) - 0.5], **ticks)

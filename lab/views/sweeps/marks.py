@@ -1,0 +1,141 @@
+"""How every picture of a sweep draws a point."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from lab.tuning import ranking
+from lab.tuning.measurements import Point
+from lab.tuning.sweep_format import Log
+from lab.views import theme
+
+SYMBOLS = ("circle", "square", "diamond", "triangle-up", "hexagon")
+TIME = "median time (µs)"
+REGISTERS = "registers per thread"
+UNTIMED = "There was no GPU, so nothing was timed."
+
+Trace = dict[str, Any]
+
+
+def microseconds(point: Point) -> float:
+    return ranking.timing_of(point).median_us
+
+
+def registers(point: Point) -> int:
+    return max((launch.registers for launch in point.launches), default=0)
+
+
+def points_of(log: Log, workload: str) -> list[Point]:
+    return [point for point in ranking.settled(log) if point.workload == workload]
+
+
+def variants_of(log: Log) -> list[str]:
+    return list(dict.fromkeys(point.variant for point in log.points))
+
+
+def provenance(log: Log, workload: str | None = None) -> str:
+    baseline = log.baseline(workload) if workload else None
+    return f"{f'{workload}: {baseline.inputs}. ' if baseline else ''}{log.machine}."
+
+
+def reference_name(log: Log) -> str:
+    return "torch" if log.is_of_op else "the reference"
+
+
+def hover(point: Point) -> str:
+    lines = [f"{point.variant} on {point.workload}", point.knobs, str(point.timing or point.status)]
+    lines += [
+        f"{each.kernel}: {each.registers} registers, {each.shared_bytes:,} B shared, "
+        f"{each.spill_bytes:,} B spilled"
+        for each in point.launches[:4]
+    ]
+    return "<br>".join(map(theme.escape, lines))
+
+
+def markers(
+    name: str,
+    points: Sequence[Point],
+    x: Callable[[Point], Any],
+    y: Callable[[Point], Any],
+    **marker: Any,
+) -> Trace:
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "name": theme.escape(name),
+        "x": list(map(x, points)),
+        "y": list(map(y, points)),
+        "customdata": [point.id for point in points],
+        "hovertext": list(map(hover, points)),
+        "hoverinfo": "text",
+        "marker": {"size": 9, **marker},
+    }
+
+
+def by_variant(
+    log: Log, points: Sequence[Point], x: Callable[[Point], Any], y: Callable[[Point], Any]
+) -> list[Trace]:
+    """A trace for each variant, which keeps its colour and shape from picture to picture."""
+    return [
+        markers(
+            variant,
+            own,
+            x,
+            y,
+            color=theme.SERIES[index % len(theme.SERIES)],
+            symbol=SYMBOLS[index % len(SYMBOLS)],
+        )
+        for index, variant in enumerate(variants_of(log))
+        if (own := [point for point in points if point.variant == variant])
+    ]
+
+
+def rings(
+    points: Sequence[Point], x: Callable[[Point], Any], y: Callable[[Point], Any]
+) -> list[Trace]:
+    """Round the fastest of the points, and those in a tie with it."""
+    tied = ranking.ties(points)
+    name = "tied for fastest" if len(tied) > 1 else "fastest"
+    style = {"symbol": "circle-open", "size": 17, "color": theme.USEFUL, "line": {"width": 2}}
+    return [markers(name, tied, x, y, **style)] if tied else []
+
+
+def guide(name: str, x: Sequence[float], y: Sequence[float], dash: str) -> Trace:
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "name": theme.escape(name),
+        "x": list(x),
+        "y": list(y),
+        "line": {"color": theme.REFERENCE, "dash": dash, "width": 1.5},
+        "hoverinfo": "skip",
+    }
+
+
+def yardsticks(log: Log, workload: str, left: float, right: float) -> list[Trace]:
+    """Level lines at the reference's time and at the memory floor."""
+    baseline = log.baseline(workload)
+    if baseline is None:
+        return []
+    levels = (
+        (reference_name(log), baseline.reference, "dash"),
+        ("memory floor", baseline.floor, "dot"),
+    )
+    return [
+        guide(f"{name}: {timing.median_us:,.1f} µs", (left, right), [timing.median_us] * 2, dash)
+        for name, timing, dash in levels
+        if timing
+    ]
+
+
+def log_axis(title: str, traces: Iterable[Trace], side: str) -> dict[str, Any]:
+    """With whole numbers at its ticks, where plotly would write 2 for 200."""
+    values = [value for trace in traces for value in trace[side] if value]
+    low, high = min(values, default=1), max(values, default=1)
+    if high < 4 * low:
+        return theme.axis(title, rangemode="tozero")
+    steps = (1,) if high > 1000 * low else (1, 2, 5)
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 1)
+    ticks = [step * 10.0**power for power in powers for step in steps]
+    labels = [f"{tick:,.10g}" for tick in ticks]
+    return theme.axis(title, type="log", tickvals=ticks, ticktext=labels)

@@ -1,0 +1,138 @@
+"""Every point of a workload, who won, and what went wrong; and two sweeps side by side."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from lab.tuning import ranking
+from lab.tuning.measurements import Point
+from lab.tuning.sweep_format import Log
+from lab.views import theme
+from lab.views.sweeps import marks
+
+LISTED = 8
+
+
+def results_view(log: Log, workload: str) -> list[theme.Part]:
+    points = marks.points_of(log, workload)
+    return [results_chart(log, workload), *_leaders(points), *failures(points)]
+
+
+def results_chart(log: Log, workload: str, slots: int = 0) -> theme.Figure:
+    """`slots` leaves room for points still to come."""
+    points, timed = marks.points_of(log, workload), log.machine.card is not None
+    places = {point.id: place for place, point in enumerate(points, start=1)}
+    right = max(slots, len(points)) + 0.9
+
+    def place(point: Point) -> int:
+        return places[point.id]
+
+    good = [point for point in points if (point.timing if timed else point.status == "ok")]
+    data = marks.by_variant(log, good, place, marks.microseconds if timed else marks.registers)
+    data += marks.rings(good, place, marks.microseconds) + marks.yardsticks(log, workload, 0, right)
+    yaxis = marks.log_axis(marks.TIME, data, "y") if timed else theme.axis(marks.REGISTERS)
+    if bad := [point for point in points if point.status != "ok"]:
+        crosses = marks.markers("failed or refused", bad, place, lambda _: 0, symbol="x")
+        crosses["marker"]["color"] = theme.FAULT
+        data.append(crosses | {"yaxis": "y2"})
+    what = "time" if timed else "registers"
+    return theme.figure(
+        data,
+        f"{log.subject}: the {what} of each config ({ranking.tally(points)})",
+        f"{marks.provenance(log, workload)} {'' if timed else marks.UNTIMED}",
+        xaxis=theme.axis("config, in the order tried", range=[0, right], **_whole_ticks(right)),
+        yaxis={"rangemode": "tozero", **yaxis, "domain": [0, 0.9 if bad else 1]},
+        yaxis2={"domain": [0.92, 1], "visible": False, "fixedrange": True},
+    )
+
+
+def _whole_ticks(extent: float) -> dict[str, int]:
+    return {"dtick": 1} if extent < 12 else {}
+
+
+def _leaders(points: Sequence[Point]) -> list[theme.Part]:
+    tied = ranking.ties(points)
+    if not tied:
+        return []
+    rows = [
+        (point.variant, point.knobs, point.timing, _standing(point, tied))
+        for point in ranking.by_time(points)[:LISTED]
+    ]
+    header = ("kernel", "config", "median (20th to 80th percentile)", "")
+    return [theme.note(f"{ranking.verdict(tied)}.", "good"), theme.table(header, rows)]
+
+
+def _standing(point: Point, tied: list[Point]) -> str:
+    if point in tied:
+        return "tie" if len(tied) > 1 else "fastest"
+    return f"{marks.microseconds(point) / marks.microseconds(tied[0]) - 1:.1%} slower"
+
+
+def failures(points: Sequence[Point]) -> list[theme.Part]:
+    """A note for each way in which a variant failed, with the first config that did."""
+    groups: dict[tuple[str, str], list[Point]] = defaultdict(list)
+    for point in points:
+        if point.status != "ok":
+            groups[point.variant, point.status].append(point)
+    return [
+        theme.note(
+            f"{status}: {theme.counted(len(group), 'config')} of {variant}, the first with "
+            f"{group[0].knobs}.\n{group[0].reason}",
+            "warning" if status in ("refused", "unsupported") else "error",
+        )
+        for (variant, status), group in groups.items()
+    ]
+
+
+def side_by_side(first: Log, second: Log, workload: str) -> list[theme.Part]:
+    """The same config of two sweeps shares a column, in the order of the first's times."""
+    names = [each.name for each in second.baselines]
+    other = workload if workload in names or not names else names[0]
+    sides = (("A", first, workload), ("B", second, other))
+    timed = all(log.machine.card for log in (first, second))
+    height = marks.microseconds if timed else marks.registers
+    good = [
+        sorted((p for p in marks.points_of(log, name) if p.status == "ok"), key=height)
+        for _, log, name in sides
+    ]
+
+    def setting(point: Point) -> str:
+        # Two launchers have different names, and are compared by their configs alone.
+        rung = point.variant if first.is_of_op and second.is_of_op else ""
+        return f"{rung} {sorted(point.config.items())}"
+
+    columns = {key: n for n, key in enumerate(dict.fromkeys(map(setting, good[0] + good[1])), 1)}
+    data = [
+        marks.markers(
+            f"{letter}: {log.subject}", points, lambda p: columns[setting(p)], height, **style
+        )
+        for (letter, log, _), points, style in zip(sides, good, _SIDE_STYLES, strict=True)
+    ]
+    shared = len(set(map(setting, good[0])) & set(map(setting, good[1])))
+    figure = theme.figure(
+        data,
+        f"Two sweeps side by side, with {theme.counted(shared, 'config')} in common",
+        "" if timed else "At least one had no GPU, so this compares registers and not times.",
+        xaxis=theme.axis("config, in A's order", **_whole_ticks(len(columns))),
+        yaxis=marks.log_axis(marks.TIME if timed else marks.REGISTERS, data, "y"),
+    )
+    facts = (_facts(log, name) for _, log, name in sides)
+    labels = ("kernel", "measured on", "workload", "points", "best")
+    return [figure, theme.table(("", "A", "B"), zip(labels, *facts, strict=True))]
+
+
+_SIDE_STYLES: tuple[marks.Trace, ...] = (
+    {"color": theme.SERIES[0], "symbol": "circle"},
+    {"color": theme.PINNED, "symbol": "diamond-open", "size": 11, "line": {"width": 2}},
+)
+
+
+def _facts(log: Log, workload: str) -> tuple[str, ...]:
+    points, baseline = marks.points_of(log, workload), log.baseline(workload)
+    tied = ranking.ties(points)
+    return (
+        log.subject,
+        str(log.machine),
+        f"{workload}: {baseline.inputs if baseline else ''}",
+        ranking.tally(points),
+        ranking.verdict(tied) if tied else "not timed",
+    )

@@ -1,0 +1,169 @@
+"""The widgets of a finished sweep. A click on any point opens it in the explorer below."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+
+import lab
+from lab.tuning import ranking
+from lab.tuning.measurements import Point
+from lab.tuning.replay import stale_variants
+from lab.tuning.sweep_format import Log
+from lab.views import theme
+from lab.views.sweeps import heat_map, marks, overview, scatter
+from lab.widgets import controls
+from lab.widgets.figure import FigureView, Panel
+
+VIEWS = ("results", "heat map", "size", "roofline", "registers")
+
+Opener = Callable[[Log, Point], Any]  # makes an explorer for a user's launcher
+
+
+class _PointOpener(ipywidgets.VBox):
+    """Says what a clicked point is, and holds the explorer that it was loaded into."""
+
+    children: tuple[ipywidgets.Widget, ...]
+
+    def __init__(self, log: Log, open_launcher: Opener | None) -> None:
+        self._log, self._open_launcher = log, open_launcher
+        self.message = FigureView()
+        self.explorer: Any = None
+        super().__init__((self.message,))
+
+    def clicked(self, mark: dict[str, Any]) -> None:
+        for point in ranking.settled(self._log):
+            if point.id == mark.get("customdata"):
+                self._explore(point)
+
+    def _explore(self, point: Point) -> None:
+        outcome = point.timing or f"{point.status}. {point.reason or ''}"
+        heading = theme.note(f"{point.variant} with {point.knobs}: {outcome}")
+        self.message.busy = "Opening the explorer…"
+        try:
+            self._load(point)
+        except Exception as error:  # raised in a callback, it would reach nobody
+            self.message.show(heading, theme.note(f"It cannot be explored: {error}", "warning"))
+            self.children = (self.message,)
+        else:
+            self.message.show(heading)
+            self.children = (self.message, self.explorer)
+        finally:
+            self.message.busy = ""
+
+    def _load(self, point: Point) -> None:
+        if self.explorer is None:
+            self.explorer = self._new_explorer(point)
+        timed_on = self.explorer.controls["workload"]
+        if point.workload in timed_on.options:
+            timed_on.value = point.workload
+        self.explorer.load(point.variant, point.config)
+
+    def _new_explorer(self, point: Point) -> Any:
+        if self._open_launcher is not None:
+            return self._open_launcher(self._log, point)
+        if not self._log.is_of_op:
+            raise ValueError(
+                "a file does not hold the launcher. Run lab.sweep again with the same out=, "
+                "which measures nothing twice, and click there."
+            )
+        return lab.explore(self._log.subject, variant=point.variant, config=point.config)
+
+
+class SweepBrowser(Panel):
+    """Its `controls` are ipywidgets: set a `.value` to move one."""
+
+    def __init__(self, log: Log, view: str, workload: str, open_launcher: Opener | None) -> None:
+        if view not in VIEWS:
+            raise ValueError(f"there is no view {view!r}; try one of {', '.join(map(repr, VIEWS))}")
+        self._log, self._is_updating = log, False
+        variants = marks.variants_of(log)
+        leading = ranking.by_time(marks.points_of(log, workload))
+        self.controls = {
+            "view": controls.dropdown("view", options=VIEWS, value=view),
+            "workload": controls.dropdown(
+                "workload", options=log.workloads, value=workload or None
+            ),
+            "variant": controls.dropdown("rung", options=variants),
+            "across": controls.dropdown("across"),
+            "up": controls.dropdown("up"),
+            "point": controls.dropdown("explore"),  # what a click does, for the keyboard
+        }
+        if variants:
+            self.controls["variant"].value = leading[0].variant if leading else variants[-1]
+        self.picture, self.opener = FigureView(), _PointOpener(log, open_launcher)
+        *choosers, point = self.controls.values()
+        rows = [controls.row(choosers), self.picture, controls.row([point]), self.opener]
+        super().__init__(rows, f"<sweep of {log.subject}>")
+        self._offer_knobs()
+        self._offer_points()
+        self._draw()
+        self.picture.on_click(self.opener.clicked)
+        for widget in choosers:
+            widget.observe(self._changed, "value")
+        point.observe(self._point_chosen, "value")
+
+    def _changed(self, change: Any) -> None:
+        if self._is_updating:
+            return
+        self._is_updating = True
+        try:
+            if change.owner is self.controls["variant"]:
+                self._offer_knobs()
+            if change.owner is self.controls["workload"]:
+                self._offer_points()
+        finally:
+            self._is_updating = False
+        self._draw()
+
+    def _point_chosen(self, change: Any) -> None:
+        self.opener.clicked({"customdata": change.new})
+
+    def _offer_knobs(self) -> None:
+        variant = self.controls["variant"].value
+        knobs = heat_map.knobs_of([each for each in self._log.points if each.variant == variant])
+        for name, choice in (("across", knobs[:1]), ("up", knobs[1:2] or knobs[:1])):
+            self.controls[name].options = knobs
+            self.controls[name].value = choice[0] if choice else None
+
+    def _offer_points(self) -> None:
+        points = marks.points_of(self._log, self.controls["workload"].value)
+        ordered = ranking.by_time(points) + [point for point in points if not point.timing]
+        named = [(f"{point.variant}: {point.knobs}", point.id) for point in ordered]
+        self.controls["point"].options = [("click a point, or choose one here", ""), *named]
+        self.controls["point"].value = ""
+
+    def _draw(self) -> None:
+        log, values = self._log, {name: each.value or "" for name, each in self.controls.items()}
+        view, workload = values["view"], values["workload"]
+        grid = (values["variant"], values["across"], values["up"])
+        draw = {
+            "results": lambda: overview.results_view(log, workload),
+            "heat map": lambda: heat_map.heat_map_view(log, workload, *grid),
+            "size": lambda: scatter.size_view(log),
+            "roofline": lambda: scatter.roofline_view(log),
+            "registers": lambda: scatter.registers_view(log, workload),
+        }
+        for name in ("workload", "variant", "across", "up"):
+            matters = view not in ("size", "roofline") if name == "workload" else view == "heat map"
+            widget = self.controls[name]
+            controls.set_visible(widget, matters and len(widget.options) > 1)
+        self.picture.show(*_staleness(log), *draw[view]())
+
+
+class Comparison(Panel):
+    def __init__(
+        self, logs: tuple[Log, Log], openers: tuple[Opener | None, ...], workload: str
+    ) -> None:
+        warnings = [note for log in logs for note in _staleness(log)]
+        self.picture = FigureView(*warnings, *overview.side_by_side(*logs, workload))
+        self.openers = [_PointOpener(*each) for each in zip(logs, openers, strict=True)]
+        self.picture.on_click(lambda mark: self.openers[mark["curve"]].clicked(mark))
+        text = f"<sweeps of {logs[0].subject} and {logs[1].subject}>"
+        super().__init__([self.picture, *self.openers], text)
+
+
+def _staleness(log: Log) -> list[theme.Part]:
+    stale = ", ".join(stale_variants(log))
+    text = f"Stale: the code of {stale} has changed since this was measured."
+    return [theme.note(text, "warning")] if stale else []

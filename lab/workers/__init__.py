@@ -1,0 +1,1 @@
+"""Processes that a bad kernel can take down without harm."""

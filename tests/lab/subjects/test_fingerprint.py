@@ -1,0 +1,117 @@
+import importlib.util
+import itertools
+import pickle
+import sys
+import threading
+
+import pytest
+
+from lab.subjects.fingerprint import fingerprint
+from lab.subjects.ops import OPS
+from lab.subjects.subject import rung_hashes
+from lab.tuning.measurements import SweepError
+from lab.workers.shipping import pack
+
+SOURCE = """
+import functools
+import triton
+import triton.language as tl
+
+SCALE = tl.constexpr(3)
+x = "an unrelated global"
+
+@triton.jit
+def helper(x, DEPTH: tl.constexpr):
+    return x * SCALE if DEPTH == 0 else helper(x, DEPTH - 1)
+
+@triton.autotune([triton.Config({"BLOCK": 64})], key=[])
+@triton.jit
+def kernel(x_ptr, n, BLOCK: tl.constexpr):
+    "Scales."
+    tl.static_assert(BLOCK > 0, f"{BLOCK:>3}")
+    tl.store(x_ptr, helper(tl.load(x_ptr), 1))
+
+@functools.cache
+def programs():
+    return 7
+
+def launch(x, n=5):
+    kernel[(programs(),)](x, n)
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    numbers = itertools.count()
+
+    def load(source):
+        path = tmp_path / f"version{next(numbers)}.py"
+        path.write_text(source)
+        spec = importlib.util.spec_from_file_location("users_module", path)
+        module = importlib.util.module_from_spec(spec)
+        monkeypatch.setitem(sys.modules, "users_module", module)
+        spec.loader.exec_module(module)
+        path.unlink()
+        return module
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("x * SCALE", "x + SCALE"),
+        ("constexpr(3)", "constexpr(4)"),
+        ('"BLOCK": 64', '"BLOCK": 32'),
+        ("x_ptr, n,", "x_ptr, n: tl.int64,"),
+        ("return 7", "return 8"),
+        ("n=5", "n=6"),
+        ("(x, n)\n", "(x, n, num_warps=1)\n"),
+    ],
+)
+def test_an_edit_anywhere_in_reach_changes_the_hash(load, old, new):
+    assert fingerprint(load(SOURCE).launch) != fingerprint(load(SOURCE.replace(old, new)).launch)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"Scales."', '"Reworded."  # and a comment\n'),
+        ("import functools", "\n\nimport functools"),
+        ("(x_ptr, helper", "(\n        x_ptr,   helper"),
+        ("an unrelated global", "changed"),
+        ("x_ptr, n,", "x_ptr: tl.tensor, n,"),
+        ("n=5):", 'n=5):\n    "Launches."'),
+    ],
+)
+def test_wording_and_layout_do_not(load, old, new):
+    assert old in SOURCE
+    assert fingerprint(load(SOURCE).launch) == fingerprint(load(SOURCE.replace(old, new)).launch)
+
+
+def test_a_kernels_hash_is_the_same_under_every_python_and_triton(load):
+    assert fingerprint(load(SOURCE).kernel) == "6523589e6550fb3e"
+
+
+@pytest.mark.parametrize("op", OPS.values(), ids=OPS)
+def test_running_a_rung_leaves_its_hash_alone(op):
+    before = rung_hashes.__wrapped__(op)
+    for variant in op.ladder:
+        op.function(*op.example(), variant=variant)
+    assert rung_hashes.__wrapped__(op) == before
+    assert len(set(before.values())) == len(op.ladder)
+
+
+def test_code_travels_without_its_file_or_its_module(load):
+    launch = load(SOURCE).launch
+    content = pack(launch, code=(launch,))
+    del sys.modules["users_module"]
+    arrived = pickle.loads(content)
+    assert arrived is not launch
+    assert fingerprint(arrived) == fingerprint(launch)
+
+
+def test_what_cannot_travel_is_named():
+    lock = threading.Lock()
+    with pytest.raises(SweepError, match=r"cannot be sent.*lock"):
+        pack(lambda: lock, code=())

@@ -1,0 +1,71 @@
+import pytest
+import torch
+
+import kernels
+from lab.subjects.ops import OPS, find_op
+from lab.subjects.ops.histc import true_counts
+
+each_op = pytest.mark.parametrize("op", OPS.values(), ids=OPS)
+
+
+def test_every_op_of_kernels_is_described():
+    assert set(OPS) == set(kernels.VARIANTS)
+
+
+@each_op
+def test_the_check_passes_the_op_and_fails_one_bad_element(op):
+    args = op.workloads[0].build("cpu")
+    check, result = op.checker(*args), op.function(*args)
+    assert check(result) is None
+    assert check(result[1:]) is not None
+    assert check(result.double()) is not None
+    last = result.flatten()[-1].item()
+    for bad in (last + 1, float("nan") if result.is_floating_point() else -last):
+        result.view(-1)[-1] = bad
+        assert check(result) is not None
+
+
+@each_op
+def test_examples_repeat_and_leave_the_global_seed_alone(op):
+    state = torch.get_rng_state()
+    for control in op.controls:
+        for value in control.values:
+            first, again = (op.example(**{control.name: value})[0] for _ in range(2))
+            assert torch.equal(first, again)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_distances_are_held_to_the_true_ones_and_not_to_torchs():
+    x = 100 + torch.randn(40, 16, generator=torch.Generator().manual_seed(0))
+    check = OPS["euclidean_dist"].checker(x, x)
+    assert check(torch._euclidean_dist(x, x)) is not None
+    assert check((x[:, None] - x).norm(dim=-1)) is None
+
+
+def test_true_counts_pass_the_limit_of_float_counters():
+    assert true_counts(torch.ones(2**24 + 3, dtype=torch.float32), 2, 0, 4)[0] == 2**24 + 3
+
+
+@pytest.mark.parametrize(
+    ("values", "arguments", "counts"),
+    [
+        ([0.0, 1, 2, 4, 5, float("nan")], (4, 0, 4), [1, 1, 1, 1]),
+        ([3.0, 3.0], (4,), [0, 0, 2, 0]),
+        ([0, 3, 4, 6, 7, 10], (3,), [2, 2, 2]),
+        ([0, 2**61 - 1, 2**61, 2**62], (2,), [2, 2]),
+    ],
+)
+def test_true_counts_at_the_edges(values, arguments, counts):
+    assert true_counts(torch.tensor(values), *arguments).tolist() == counts
+
+
+def test_ops_are_found_by_name_or_function_and_lookalikes_are_not():
+    assert find_op("gcd") is find_op(kernels.gcd) is OPS["gcd"]
+    assert find_op(torch.gcd) is None
+    with pytest.raises(ValueError, match=r"no op 'gdc'.*gcd"):
+        find_op("gdc")
+
+
+def test_the_kind_of_data_chooses_the_workload():
+    assert OPS["histc"].workload_like({"data": "constant", "bins": 16}).name == "constant"
+    assert OPS["diff"].workload_like({"dim": -1, "n": 2}).name == "last axis"

@@ -1,0 +1,216 @@
+"""Sweeps with real workers: on the GPU where there is one, and else in the CPU executor."""
+
+import json
+import os
+import signal
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import triton
+
+import kernels
+import lab
+from lab.tuning import remote_runner, run
+from tests.lab.launchers import DOUBLING, double, double_kernel, doubled, ramp
+
+HAS_GPU = torch.cuda.is_available()
+KEPT = {}
+
+
+def statuses(results, knob):
+    return {point.config.get(knob): point.status for point in results.points}
+
+
+def test_each_failure_is_a_result_and_the_sweep_goes_on():
+    expected = {
+        None: ("ok", ""),
+        "skips": ("wrong", "NaN" if HAS_GPU else "uninitialised"),
+        "triples": ("wrong", "Mismatched elements: 1000 / 1000"),
+        "assert": ("crashed", "planted"),
+        "segfault": ("crashed", "Segmentation fault"),
+        "raises": ("crashed", "KeyError"),
+        "last": ("ok", ""),
+    }
+    space = [{"BLOCK": 100}, *({"fault": fault} for fault in expected)]
+    points = lab.sweep(double, space=space, **DOUBLING).points
+    assert len(points) == len(space)
+    for point in points:
+        status, words = ("does-not-compile", "power of 2")
+        if "fault" in point.config:
+            status, words = expected[point.config["fault"]]
+        assert point.status == status
+        assert words in (point.reason or "")
+        assert (point.timing is not None) == (HAS_GPU and status == "ok")
+        assert status != "ok" or point.launches[0].registers > 0
+
+
+def test_inputs_may_follow_the_launcher():
+    x, options = ramp("cpu")[0], {"reference": doubled, "space": {"BLOCK": [128]}}
+    assert [point.status for point in lab.sweep(double, x, **options).points] == ["ok"]
+    with pytest.raises(TypeError, match="twice"):
+        lab.sweep(double, x, workloads=ramp, **options)
+
+
+def test_a_launcher_that_hangs_is_timed_out():
+    (point,) = lab.sweep(double, space={"fault": "hangs"}, timeout=0.2, **DOUBLING).points
+    assert (point.status, point.timing) == ("timed-out", None)
+    assert "still running" in point.reason
+
+
+def test_an_output_kept_between_calls_cannot_pass_on_the_last_answer():
+    def keeping(x, writes):
+        if x.device not in KEPT:
+            KEPT[x.device] = 2 * x
+        double_kernel[(8,)](x, KEPT[x.device], len(x) if writes else 0, None, 128)
+        return KEPT[x.device]
+
+    results = lab.sweep(keeping, space={"writes": [True, False]}, **DOUBLING)
+    assert statuses(results, "writes") == {True: "ok", False: "wrong"}
+
+
+def test_an_argument_that_already_holds_the_answer_proves_nothing():
+    x = torch.ones(8)
+    (point,) = lab.sweep(
+        lambda x, out: out, reference=lambda x, out: 2 * x, space={}, workloads=(x, 2 * x)
+    ).points
+    assert point.status == "wrong"
+    assert "argument 1" in point.reason
+
+
+def test_an_in_place_kernel_gets_fresh_inputs_with_their_strides():
+    def in_place(x, BLOCK):
+        assert (x.stride(), x.storage_offset()) == ((1, 10), 0)
+        double_kernel[(triton.cdiv(100, BLOCK),)](x, x, 100, None, BLOCK)
+        return x
+
+    x = torch.arange(100.0).reshape(10, 10).T
+    space = {"BLOCK": np.array([32, 64, 128])}
+    results = lab.sweep(in_place, reference=lambda x: x.mul_(2), space=space, workloads=x)
+    assert statuses(results, "BLOCK") == {32: "ok", 64: "ok", 128: "ok"}
+    assert x[1, 0] == 1
+
+
+def test_a_worker_killed_from_outside_is_not_blamed_on_the_config(tmp_path):
+    def killed_once(x, marker=tmp_path / "killed"):
+        is_the_checked_call = torch.are_deterministic_algorithms_enabled()
+        if is_the_checked_call and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return double(x)
+
+    assert lab.sweep(killed_once, space={}, **DOUBLING).points[0].status == "ok"
+    assert (tmp_path / "killed").exists()
+
+
+def test_a_full_disk_under_the_compiler_is_not_recorded_as_a_result(tmp_path):
+    def cannot_write(x):
+        raise OSError(28, os.strerror(28))
+
+    with pytest.raises(lab.SweepError, match="make room"):
+        lab.sweep(cannot_write, space={}, out=tmp_path / "s.jsonl", **DOUBLING)
+    assert not lab.load_sweep(tmp_path / "s.jsonl").points
+
+
+def test_an_op_is_swept_over_the_given_knobs_and_a_refusal_is_a_result():
+    rung = kernels.VARIANTS["histc"]["shared_counters"]
+    workloads = {
+        "few": lambda device: (torch.rand(999, device=device), 10, 0, 1),
+        "many": lambda device: (torch.rand(999, device=device), 10**6, 0, 1),
+    }
+    results = lab.sweep(kernels.histc, space={"BLOCK": [2048]}, workloads=workloads)
+    assert {point.workload: point.status for point in results.points} == {
+        "few": "ok",
+        "many": "refused",
+    }
+    assert all(point.config == {**rung.defaults, "BLOCK": 2048} for point in results.points)
+
+
+def test_an_interrupt_keeps_what_was_measured_and_the_next_run_finishes(tmp_path, monkeypatch):
+    def interrupt_at_two(progress):
+        if progress.done == 2 and not progress.stage:
+            raise KeyboardInterrupt
+
+    out, space = tmp_path / "s.jsonl", {"BLOCK": [32, 64, 128, 256]}
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "_reporter", lambda subject: interrupt_at_two)
+        partial = lab.sweep(double, space=space, out=out, **DOUBLING)
+    assert partial.interrupted
+    assert len(partial.points) == 2
+    assert partial.points == lab.load_sweep(out).points
+    before = out.read_bytes()
+    whole = lab.sweep(double, space=space, out=out, **DOUBLING)
+    assert not whole.interrupted
+    assert out.read_bytes().startswith(before)
+    rows = map(json.loads, out.read_text().splitlines())
+    assert sorted(row["config"]["BLOCK"] for row in rows if "config" in row) == space["BLOCK"]
+
+
+class LosesEveryThirdBatch(Executor):
+    def __init__(self):
+        self.submitted = 0
+
+    def submit(self, function, *args):
+        self.submitted += 1
+        future = Future()
+        if self.submitted % 3 == 2:
+            future.set_exception(ConnectionError("the worker is gone"))
+        else:
+            future.set_result(function(*args))
+        return future
+
+
+def test_an_executor_gets_batches_and_a_lost_one_is_sent_again(monkeypatch):
+    monkeypatch.setattr(remote_runner, "BATCH_POINTS", 2)
+    executor, space = LosesEveryThirdBatch(), {"fault": [None, "segfault", "triples"]}
+    results = lab.sweep(double, space=space, executor=executor, **DOUBLING)
+    assert statuses(results, "fault") == {None: "ok", "segfault": "crashed", "triples": "wrong"}
+    assert len(results.points) == 3
+    assert executor.submitted >= 4
+
+
+def test_an_executor_that_is_shut_down_is_reported():
+    with ThreadPoolExecutor() as executor:
+        pass
+    with pytest.raises(lab.SweepError, match="run the sweep again"):
+        lab.sweep(double, space={}, executor=executor, **DOUBLING)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "words"),
+    [
+        ({"reference": None}, TypeError, "needs reference="),
+        ({"space": {"BLOKC": [1]}}, ValueError, "no parameter 'BLOKC'.*BLOCK"),
+        ({"space": {"BLOCK": []}}, ValueError, "BLOCK no values"),
+        ({"space": [64, 128]}, TypeError, "neither a dict"),
+        ({"space": {"BLOCK": [torch.half]}}, TypeError, "cannot be saved"),
+        ({"space": {"BLOCK": range(10**9)}}, ValueError, "20,000 points"),
+        ({"workloads": 5}, TypeError, "tuple of arguments"),
+        ({"timeout": 0}, ValueError, "timeout=0"),
+        ({"rtol": 0.1}, ValueError, "give both"),
+        ({"executor": 4}, TypeError, "get_executor"),
+        ({"workloads": lambda: ()}, lab.SweepError, "building its inputs failed"),
+        ({"reference": lambda x: x.nope}, lab.SweepError, "the reference failed.*nope"),
+        ({"reference": lambda x: (-x).log()}, lab.SweepError, "holds NaN"),
+    ],
+)
+def test_mistakes_in_a_launchers_sweep_are_named(changes, error, words):
+    with pytest.raises(error, match=words):
+        lab.sweep(double, **{"reference": doubled, "workloads": ramp, "space": {}} | changes)
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "words"),
+    [
+        ("hist", {}, "try one of diff"),
+        ("histc", {"variants": "fast"}, "global_atomics"),
+        ("histc", {"workloads": ["skewed"]}, "'constant'"),
+        ("histc", {"space": {"BLOCK": [100]}}, "try one of"),
+        ("histc", {"reference": torch.histc}, "its own reference"),
+        (double_kernel, {"space": {}, **DOUBLING}, "not a launcher"),
+    ],
+)
+def test_mistakes_in_the_target_are_named(target, options, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        lab.sweep(target, **options)
