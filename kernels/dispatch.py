@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from kernels.outputs import Layout, coincides, deliver, overlaps
-from lab import executor
+from kernels.hardware import executor
+from kernels.outputs import Blank, coincides, deliver, overlaps
 
 _LIBRARY = torch.library.Library("kernel_lab", "DEF")
 _NOT_TENSORS = frozenset((int, float, type(None)))  # quicker to rule out than by isinstance
@@ -16,20 +16,20 @@ _NOT_TENSORS = frozenset((int, float, type(None)))  # quicker to rule out than b
 class Operator:
     """An op whose first argument is a tensor, and whose arguments are already checked.
 
-    `layout(*args)` describes the result, and `fill(out, *args)` launches the kernels that write
+    `blank(*args)` describes the result, and `fill(out, *args)` launches the kernels that write
     it. An `elementwise` op may write over its own input.
     """
 
     def __init__(
         self,
         schema: str,
-        layout: Callable[..., Layout],
+        blank: Callable[..., Blank],
         fill: Callable[..., None],
         *,
         elementwise: bool = False,
     ) -> None:
         self.name = _LIBRARY.define(schema)
-        self.layout, self.fill, self.elementwise = layout, fill, elementwise
+        self.blank, self.fill, self.elementwise = blank, fill, elementwise
         self.gradient: Any = None
         self.registered = getattr(torch.ops.kernel_lab, self.name).default
         _LIBRARY.impl(self.name, self._compute, "CompositeExplicitAutograd")
@@ -70,7 +70,7 @@ class Operator:
         return self.gradient.apply(*args)  # unlike `registered`, it serves torch.func too
 
     def _allocate(self, *args: Any) -> torch.Tensor:
-        return self.layout(*args).allocate(args[0])
+        return self.blank(*args).allocate(args[0])
 
     def _compute(self, *args: Any) -> torch.Tensor:
         return self._launch(self._allocate(*args), args)
@@ -79,13 +79,13 @@ class Operator:
         if not out.numel():
             return out
         if out.is_cuda:
-            if out.get_device() == torch._C._cuda_getDevice():
+            if out.device.index == torch.cuda.current_device():
                 self.fill(out, *args)
             else:
                 with torch.cuda.device(out.device):  # Triton launches on the current device
                     self.fill(out, *args)
         elif out.is_cpu or out.is_meta:  # meta comes only from a compile report, which runs nothing
-            with executor.executing():
+            with executor().executing():
                 self.fill(out, *args)
         else:
             raise NotImplementedError(
@@ -111,7 +111,7 @@ class Operator:
             return False
         if out.is_inference() and not torch.is_inference_mode_enabled():
             return False  # torch's copy raises the error
-        shape, dtype, _ = self.layout(*args)
+        shape, dtype, _ = self.blank(*args)
         apart = all(
             not overlaps(out, x) or (self.elementwise and coincides(out, x)) for x in tensors
         )

@@ -1,30 +1,26 @@
-"""What a launcher needs to know about the card. The CPU executor launches as an H100 would."""
+"""The card that a launcher is launching for. Without a GPU, the lab's executor stands in for it."""
 
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 
-@functools.cache
-def multiprocessors(device: torch.device) -> int:
-    if device.type != "cuda":
-        return 132
-    return torch.cuda.get_device_properties(device).multi_processor_count
+class Card(NamedTuple):
+    sms: int
+    shared_bytes_per_program: int
+    capability: int  # 90 for compute capability 9.0
 
 
-@functools.cache
-def shared_bytes(device: torch.device) -> int:
-    """The most shared memory that one program may have."""
-    if device.type != "cuda":
-        return 227 * 1024
-    card: Any = torch.cuda.get_device_properties(device)  # torch's stubs lack this field
-    return card.shared_memory_per_block_optin
+def executor() -> Any:
+    from lab import executor  # only now, so that CUDA tensors need no lab
+
+    return executor
 
 
-@functools.cache
-def has_fp64_tensor_cores(device: torch.device) -> bool:
-    """True of the A100, H100 and B200. Other cards do fp64 at a 64th of fp32's speed."""
-    if device.type != "cuda":
-        return True
-    return torch.cuda.get_device_capability(device) in ((8, 0), (9, 0), (10, 0))
+def card_of(x: torch.Tensor) -> Card:
+    """Not cached, because the card that the lab stands in for may change between calls."""
+    if not x.is_cuda:
+        return executor().current_card()
+    gpu: Any = torch.cuda.get_device_properties(x.device.index)  # torch's stubs lack a field
+    capability = 10 * gpu.major + gpu.minor
+    return Card(gpu.multi_processor_count, gpu.shared_memory_per_block_optin, capability)

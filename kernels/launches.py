@@ -4,41 +4,39 @@ import functools
 from typing import Any
 
 import torch
+from triton import JITFunction
 
-from lab import executor
-
-
-def run(
-    kernel: Any,
-    grid: tuple[int, ...],
-    tensors: tuple[Any, ...],
-    scalars: tuple[Any, ...],
-    num_warps: int = 4,
-    num_stages: int = 3,
-) -> None:
-    """Launch `kernel[grid](*tensors, *scalars)`. Any tensor but the first may be None.
-
-    On a small input, specialising the arguments is most of the call, so a repeat skips that.
-    """
-    if executor.is_routing():
-        kernel[grid](*tensors, *scalars, num_warps=num_warps, num_stages=num_stages)
-        return
-    addresses, kinds = [], []
-    for x in tensors:
-        address = None if x is None else x.data_ptr()
-        addresses.append(address)
-        kinds.append(None if address is None else (x.dtype, address % 16))
-    device = tensors[0].get_device()
-    known = _slot(kernel.fn, device, grid, scalars, num_warps, num_stages, *kinds)
-    if known:
-        known[0](*addresses, *scalars, stream=torch._C._cuda_getCurrentRawStream(device))
-    else:
-        compiled = kernel[grid](*tensors, *scalars, num_warps=num_warps, num_stages=num_stages)
-        if compiled is not None:  # a user's hook may have stopped the launch
-            known.append(compiled[(*grid, 1, 1)[:3]])
+_TRITONS_OWN = JITFunction.__init__.__globals__
 
 
-@functools.lru_cache(maxsize=4096)
-def _slot(*launch: Any) -> list[Any]:
-    """Where the launcher of the compiled kernel is kept, for these exact arguments."""
+def quick_launch(kernel: Any) -> Any:
+    """Let a repeated launch skip specialising its arguments, which is most of a small call."""
+    kernel.__class__ = _Remembering
+    return kernel
+
+
+class _Remembering(JITFunction):
+    def __getitem__(self, grid: Any) -> Any:
+        # A tool that has put its own `run` in place of Triton's must see every launch.
+        if getattr(JITFunction.run, "__globals__", None) is _TRITONS_OWN and type(grid) is tuple:
+            return functools.partial(self._launch, grid)
+        return super().__getitem__(grid)
+
+    def _launch(self, grid: tuple[int, ...], *args: Any, **named: Any) -> None:
+        values, kinds = list(args), list(args)
+        for place, x in enumerate(args):
+            if type(x) is not int and isinstance(x, torch.Tensor):
+                values[place] = address = x.data_ptr()
+                kinds[place] = x.dtype, x.is_cuda, address % 16
+        device = torch.cuda.current_device()
+        if known := _slot(self.fn, device, grid, *kinds, **named):
+            known[0](*values, *known[1], stream=torch._C._cuda_getCurrentRawStream(device))
+        elif compiled := self.run(*args, grid=grid, warmup=False, **named):  # a hook may stop it
+            rest = [named.get(each.name, each.default) for each in self.params[len(args) :]]
+            known += compiled[(*grid, 1, 1)[:3]], rest
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _slot(*launch: Any, **named: Any) -> list[Any]:
+    """Where the compiled kernel's launcher and its named arguments are kept, for this launch."""
     return []

@@ -10,7 +10,9 @@ from kernels.checks import check_same_device, check_tensor
 from kernels.indexing import is_dense
 
 
-class Layout(NamedTuple):
+class Blank(NamedTuple):
+    """A result before it has memory or values."""
+
     shape: Sequence[int]
     dtype: torch.dtype
     order: list[int] | None = None  # the axes from slowest to fastest; None is row-major

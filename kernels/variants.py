@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+from kernels.launches import quick_launch
+
 Config = Mapping[str, int]
 
 
@@ -47,6 +49,9 @@ class Ladder(dict[str, Variant]):
     def __init__(self, *rungs: Variant) -> None:
         super().__init__((rung.name, rung) for rung in rungs)
         self.top = rungs[-1]
+        for rung in rungs:
+            for kernel in rung.kernels:
+                quick_launch(kernel)
 
     def __repr__(self) -> str:
         return "\n".join(f"{rung.name}: {rung.idea}" for rung in self.values())

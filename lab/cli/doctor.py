@@ -71,7 +71,12 @@ def check_gpu() -> str:
     import torch
 
     if torch.cuda.is_available():
-        return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+        cards = range(torch.cuda.device_count())
+        names = ", ".join(map(torch.cuda.get_device_name, cards))
+        if min(map(torch.cuda.get_device_capability, cards)) < (8, 0):
+            what = f"Triton supports compute capability 8.0 and up, which is newer than {names}"
+            raise Trouble(what, "if a kernel fails, set CUDA_VISIBLE_DEVICES=-1", warning=True)
+        return names
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not _driver_sees_a_gpu():
         return "none. Kernels run on the CPU, and timings are replayed from an H100"
     if torch.version.cuda is None:

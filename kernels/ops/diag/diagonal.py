@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv
-from kernels.launches import run
 
 
 @triton.jit
@@ -15,7 +14,6 @@ def gather_diagonal(
     length: tl.tensor,
     first: tl.tensor,
     step: tl.tensor,
-    out_stride: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     """Neighbouring lanes read a whole row apart, so each uses one element of its sector."""
@@ -23,7 +21,7 @@ def gather_diagonal(
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = index < length
     values = tl.load(x_ptr + first + index * step, mask=inside)
-    tl.store(out_ptr + index * out_stride, values, mask=inside)
+    tl.store(out_ptr + index, values, mask=inside)
 
 
 @triton.jit
@@ -33,13 +31,12 @@ def scatter_diagonal(
     length: tl.tensor,
     first: tl.tensor,
     step: tl.tensor,
-    x_stride: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     """Neighbouring lanes write a whole row apart."""
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = index < length
-    values = tl.load(x_ptr + index * x_stride, mask=inside)
+    values = tl.load(x_ptr + index, mask=inside)
     tl.store(out_ptr + first + index * step, values, mask=inside)
 
 
@@ -47,13 +44,13 @@ def gather(
     x: torch.Tensor, out: torch.Tensor, first: int, step: int, BLOCK: int = 128, num_warps: int = 4
 ) -> None:
     length = out.numel()
-    scalars = length, first, step, out.stride(0), BLOCK
-    run(gather_diagonal, (cdiv(length, BLOCK),), (x, out), scalars, num_warps)
+    grid = (cdiv(length, BLOCK),)
+    gather_diagonal[grid](x, out, length, first, step, BLOCK=BLOCK, num_warps=num_warps)
 
 
 def scatter(
     x: torch.Tensor, out: torch.Tensor, first: int, step: int, BLOCK: int = 128, num_warps: int = 4
 ) -> None:
     if length := x.numel():
-        scalars = length, first, step, x.stride(0), BLOCK
-        run(scatter_diagonal, (cdiv(length, BLOCK),), (x, out), scalars, num_warps)
+        x, grid = x.contiguous(), (cdiv(length, BLOCK),)
+        scatter_diagonal[grid](x, out, length, first, step, BLOCK=BLOCK, num_warps=num_warps)

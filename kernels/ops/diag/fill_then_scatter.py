@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv
-from kernels.launches import run
 from kernels.ops.diag.diagonal import gather, gather_diagonal, scatter, scatter_diagonal
 from kernels.variants import Variant
 
@@ -24,7 +23,7 @@ def launch(
     if out.dim() == 1:
         gather(x, out, first, step, BLOCK, num_warps)
     else:
-        run(fill_zeros, (cdiv(out.numel(), FILL_BLOCK),), (out,), (out.numel(), FILL_BLOCK))
+        fill_zeros[(cdiv(out.numel(), FILL_BLOCK),)](out, out.numel(), BLOCK=FILL_BLOCK)
         scatter(x, out, first, step, BLOCK, num_warps)
 
 

@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv
-from kernels.launches import run
 from kernels.ops.diag.diagonal import gather, gather_diagonal
 from kernels.variants import Variant
 
@@ -40,9 +39,8 @@ def launch(
     if out.dim() == 1:
         gather(x, out, first, step, BLOCK, num_warps)
     else:
-        total = out.numel()
-        scalars = total, x.numel(), first, step, x.stride(0), BLOCK
-        run(write_matrix, (cdiv(total, BLOCK),), (x, out), scalars, num_warps)
+        grid, sizes = (cdiv(out.numel(), BLOCK),), (out.numel(), x.numel())
+        write_matrix[grid](x, out, *sizes, first, step, *x.stride(), BLOCK, num_warps=num_warps)
 
 
 RUNG = Variant(

@@ -7,8 +7,8 @@ import torch
 from kernels import checks
 from kernels.dispatch import Operator
 from kernels.ops.diag import LADDER, launch_fastest
-from kernels.ops.diag.diagonal import gather, scatter
-from kernels.outputs import Layout, check_out
+from kernels.ops.diag.diagonal import scatter
+from kernels.outputs import Blank, check_out
 from kernels.variants import Config
 
 # diag only moves values, so an integer of the same width stands in for any other dtype.
@@ -46,12 +46,12 @@ def _corner(diagonal: int) -> tuple[int, int]:
     return (0, diagonal) if diagonal >= 0 else (-diagonal, 0)
 
 
-def _layout(x: torch.Tensor, diagonal: int, *choice: Any) -> Layout:
+def _blank(x: torch.Tensor, diagonal: int, *choice: Any) -> Blank:
     row, col = _corner(diagonal)
     if x.dim() == 1:
         size = x.shape[0] + row + col
-        return Layout((size, size), x.dtype)
-    return Layout((max(0, min(x.shape[0] - row, x.shape[1] - col)),), x.dtype)
+        return Blank((size, size), x.dtype)
+    return Blank((max(0, min(x.shape[0] - row, x.shape[1] - col)),), x.dtype)
 
 
 def _fill(out: torch.Tensor, x: torch.Tensor, diagonal: int, variant: Any, knobs: Any) -> None:
@@ -66,13 +66,14 @@ def _fill(out: torch.Tensor, x: torch.Tensor, diagonal: int, variant: Any, knobs
     if out.numel() == 1:  # its strides may be anything, and one_pass divides by the step
         step = 1
 
-    if in_halves:
-        real = (x, out[:, 0]) if gathers else (x[:, 0], out)
-        _launch(*real, first, step, variant, knobs)
-        if gathers:
-            gather(x, out[:, 1], first + 1, step)
-        else:
-            scatter(x[:, 1], out, first + 1, step)
+    if in_halves and gathers:
+        halves = out.new_empty(2, len(out))
+        for part in 0, 1:
+            _launch(x, halves[part], first + part, step, variant, knobs)
+        out.copy_(halves.T)
+    elif in_halves:
+        _launch(x[:, 0], out, first, step, variant, knobs)
+        scatter(x[:, 1], out, first + 1, step)
     else:
         _launch(x, out, first, step, variant, knobs)
 
@@ -105,6 +106,6 @@ def _jvp(ctx: Any, tangent: torch.Tensor, *others: None) -> torch.Tensor:
 
 
 _DIAG = Operator(
-    "diag(Tensor input, SymInt diagonal, str? variant, int[]? knobs) -> Tensor", _layout, _fill
+    "diag(Tensor input, SymInt diagonal, str? variant, int[]? knobs) -> Tensor", _blank, _fill
 )
 _DIAG.differentiate(_remember, _backward, _jvp)

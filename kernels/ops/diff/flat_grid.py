@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import block_indices, cdiv, merge_axes, offsets
-from kernels.launches import run
 from kernels.ops.diff.complex_values import refuse_complex
 from kernels.ops.diff.passes import passes
 from kernels.variants import Variant
@@ -38,8 +37,9 @@ def launch(
     for source, target, _ in passes(x, out, n, dim):
         total, step = target.numel(), source.stride(dim)
         sizes, (strides,), wide = merge_axes(target.shape, source.stride())
-        scalars = total, sizes, strides, step, wide, BLOCK
-        run(diff_flat, (cdiv(total, BLOCK),), (source, target), scalars, num_warps)
+        diff_flat[(cdiv(total, BLOCK),)](
+            source, target, total, sizes, strides, step, wide, BLOCK, num_warps=num_warps
+        )
 
 
 RUNG = Variant(

@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import block_indices, cdiv, merge_axes, offsets
-from kernels.launches import run
 from kernels.ops.diff.complex_values import complex_difference
 from kernels.ops.diff.passes import passes
 from kernels.variants import Variant
@@ -65,8 +64,8 @@ def launch(
     for source, target, order in passes(x, out, n, dim, MOST_FUSED):
         total, step = target.numel(), source.stride(dim)
         sizes, (strides,), wide = merge_axes(target.shape, source.stride())
-        scalars = total, sizes, strides, step, order, is_complex, wide, BLOCK
-        run(diff_fused, (cdiv(total, BLOCK),), (source, target), scalars, num_warps)
+        grid, fixed = (cdiv(total, BLOCK),), (order, is_complex, wide, BLOCK)
+        diff_fused[grid](source, target, total, sizes, strides, step, *fixed, num_warps=num_warps)
 
 
 RUNG = Variant(

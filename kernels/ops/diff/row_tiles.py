@@ -7,7 +7,6 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import block_count, cdiv, power_of_two_from
-from kernels.launches import run
 from kernels.ops.diff.complex_values import refuse_complex
 from kernels.ops.diff.passes import passes
 from kernels.variants import Variant
@@ -64,16 +63,16 @@ def launch(
 ) -> None:
     refuse_complex("row_tiles", x)
     n_rows, n_cols = math.prod(x.shape[:dim]), math.prod(x.shape[dim + 1 :])
-    rows_each = min(BLOCK_ROWS, power_of_two_from(n_rows))
+    BLOCK_ROWS = min(BLOCK_ROWS, power_of_two_from(n_rows))
     for source, target, _ in passes(x.contiguous(), out, n, dim):
         length = source.shape[dim]
-        tensors = source, target
         if n_cols == 1:
-            grid = (cdiv(n_rows, rows_each),)
-            run(diff_along_rows, grid, tensors, (n_rows, length, rows_each, BLOCK_COLS), num_warps)
+            diff_along_rows[(cdiv(n_rows, BLOCK_ROWS),)](
+                source, target, n_rows, length, BLOCK_ROWS, BLOCK_COLS, num_warps=num_warps
+            )
         else:
             grid = (n_rows * cdiv(n_cols, BLOCK_COLS),)
-            run(diff_down_columns, grid, tensors, (length, n_cols, BLOCK_COLS), num_warps)
+            diff_down_columns[grid](source, target, length, n_cols, BLOCK_COLS, num_warps=num_warps)
 
 
 RUNG = Variant(

@@ -8,7 +8,7 @@ from kernels import checks
 from kernels.dispatch import Operator
 from kernels.indexing import memory_order
 from kernels.ops.diff import LADDER, launch_fastest
-from kernels.outputs import Layout, check_no_partial_overlap, check_out, deliver
+from kernels.outputs import Blank, check_no_partial_overlap, check_out, deliver
 from kernels.variants import Config
 
 _COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
@@ -75,10 +75,10 @@ def _check_end(name: str, end: torch.Tensor | None, input: torch.Tensor, dim: in
         )
 
 
-def _layout(x: torch.Tensor, n: int, dim: int, *choice: Any) -> Layout:
+def _blank(x: torch.Tensor, n: int, dim: int, *choice: Any) -> Blank:
     shape = list(x.shape)
     shape[dim] = shape[dim] - n if shape[dim] > n else 0
-    return Layout(shape, x.dtype, memory_order(x))
+    return Blank(shape, x.dtype, memory_order(x))
 
 
 def _fill(out: torch.Tensor, x: torch.Tensor, n: int, dim: int, variant: Any, knobs: Any) -> None:
@@ -107,6 +107,6 @@ def _jvp(ctx: Any, tangent: torch.Tensor, *others: None) -> torch.Tensor:
 
 
 _DIFF = Operator(
-    "diff(Tensor input, SymInt n, int dim, str? variant, int[]? knobs) -> Tensor", _layout, _fill
+    "diff(Tensor input, SymInt n, int dim, str? variant, int[]? knobs) -> Tensor", _blank, _fill
 )
 _DIFF.differentiate(_remember, _backward, _jvp)

@@ -11,9 +11,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.hardware import multiprocessors
+from kernels.hardware import card_of
 from kernels.indexing import cdiv, power_of_two_from
-from kernels.launches import run
 from kernels.ops.euclidean_dist.tiles import (
     batch_count,
     batch_strides,
@@ -47,12 +46,13 @@ def centre(x1: torch.Tensor, x2: torch.Tensor, multiple: int) -> Centred:
     if width <= 256:  # within one warp, the centre and the norms need no barrier
         each, most, num_warps = 8, 128, 1
     else:  # few, long rows are shared out finely, so that every SM gets some
-        each = min(power_of_two_from(rows // multiprocessors(x1.device)), 16)
+        each = min(power_of_two_from(rows // card_of(x1).sms), 16)
         most, num_warps = 4096 // max(each, 4), 8
     step = min(power_of_two_from(width), most)
-    scalars = n, m, depth, width, batch_strides(x1), batch_strides(x2), step, each
-    grid = (batch_count(x1) * cdiv(n + m, each),)
-    run(centre_rows, grid, (x1, x2, points, norms, units), scalars, num_warps)
+    sizes, strides = (n, m, depth, width), (batch_strides(x1), batch_strides(x2))
+    centre_rows[(batch_count(x1) * cdiv(n + m, each),)](
+        x1, x2, points, norms, units, *sizes, *strides, step, each, num_warps=num_warps
+    )
     return Centred(points, norms, units, width)
 
 

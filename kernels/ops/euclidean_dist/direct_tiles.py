@@ -6,9 +6,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.hardware import multiprocessors
+from kernels.hardware import card_of
 from kernels.indexing import cdiv, power_of_two_from
-from kernels.launches import run
 from kernels.ops.euclidean_dist.tiles import (
     batch_strides,
     extents,
@@ -87,24 +86,21 @@ def launch(
 ) -> None:
     n, m, depth = extents(x1, x2)
     strides, total = (batch_strides(x1), batch_strides(x2)), sum_type(x1.dtype, cdiv(depth, step))
-    scalars = n, m, depth, *strides, total, step, BLOCK_ROWS, BLOCK_COLS
-    run(
-        distance_tile, (tile_count(out, BLOCK_ROWS, BLOCK_COLS),), (x1, x2, out), scalars, num_warps
+    distance_tile[(tile_count(out, BLOCK_ROWS, BLOCK_COLS),)](
+        x1, x2, out, n, m, depth, *strides, total, step, BLOCK_ROWS, BLOCK_COLS, num_warps=num_warps
     )
 
 
 def launch_fitted(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
-    rows, cols, step, num_warps = _fit(out.shape, x1.shape[-1], out.dtype, out.device)
+    rows, cols, step, num_warps = _fit(out.shape, x1.shape[-1], out.dtype, card_of(out).sms)
     launch(x1, x2, out, step, BLOCK_ROWS=rows, BLOCK_COLS=cols, num_warps=num_warps)
 
 
 @functools.lru_cache(maxsize=1024)
-def _fit(
-    shape: torch.Size, depth: int, dtype: torch.dtype, device: torch.device
-) -> tuple[int, int, int, int]:
+def _fit(shape: torch.Size, depth: int, dtype: torch.dtype, sms: int) -> tuple[int, int, int, int]:
     """The rows, columns, step and warps for an output of this shape."""
     per_warp = 512 if dtype == torch.float64 else 2048  # results, as registers allow
-    rows, cols = fit_tile(shape, 2 * per_warp, 256, 8, 2 * multiprocessors(device))
+    rows, cols = fit_tile(shape, 2 * per_warp, 256, 8, 2 * sms)
     if rows * cols == 2 * per_warp:
         return rows, cols, 1 if depth <= STEP else STEP, 2
     # A small tile has registers to spare for more coordinates at a time.

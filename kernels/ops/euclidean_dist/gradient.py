@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import power_of_two_from
-from kernels.launches import run
+from kernels.launches import quick_launch
 from kernels.ops.euclidean_dist.tiles import (
     batch_strides,
     extents,
@@ -17,6 +17,7 @@ from kernels.ops.euclidean_dist.tiles import (
 STEP = 8  # partners per turn
 
 
+@quick_launch
 @triton.jit
 def pull_towards_partners(
     x1_ptr: tl.tensor,
@@ -64,10 +65,6 @@ def launch(
     rows, coordinates = 16, min(power_of_two_from(depth), 128)
     step = STEP * max(1, 32 // coordinates)
     strides = tuple(map(batch_strides, (x1, x2, distances, grad)))
-    scalars = n, m, depth, strides, step, rows, coordinates
-    run(
-        pull_towards_partners,
-        (tile_count(out, rows, coordinates),),
-        (x1, x2, distances, grad, out),
-        scalars,
+    pull_towards_partners[(tile_count(out, rows, coordinates),)](
+        x1, x2, distances, grad, out, n, m, depth, strides, step, rows, coordinates
     )

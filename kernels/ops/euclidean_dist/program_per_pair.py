@@ -5,8 +5,7 @@ import triton
 import triton.language as tl
 
 from kernels.indexing import cdiv, power_of_two_from
-from kernels.launches import run
-from kernels.ops.euclidean_dist.tiles import batch_strides, extents, load_points, my_tile, sum_type
+from kernels.ops.euclidean_dist.tiles import extents, sum_type
 from kernels.variants import Refused, Variant
 
 MOST_PROGRAMS = 2**31 - 1
@@ -20,20 +19,20 @@ def distance_of_pair(
     n: tl.tensor,
     m: tl.tensor,
     depth: tl.tensor,
-    x1_strides: tl.tuple,
-    x2_strides: tl.tuple,
     SUM: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """Two whole rows are loaded for one result, so each row is loaded again for every partner."""
-    batch, row, col = my_tile(n, m, 1, 1)
+    pair = tl.program_id(0).to(tl.int64)
+    row = pair // m
+    partner = row // n * m + pair % m  # row // n is 0, unless the inputs are batches
     squares = tl.zeros((BLOCK,), SUM)
     for start in range(0, depth, BLOCK):
         d = start + tl.arange(0, BLOCK)
-        a = load_points(x1_ptr, x1_strides, batch, row, d, d < depth)
-        b = load_points(x2_ptr, x2_strides, batch, col, d, d < depth)
+        a = tl.load(x1_ptr + row * depth + d, mask=d < depth, other=0.0).to(SUM)
+        b = tl.load(x2_ptr + partner * depth + d, mask=d < depth, other=0.0).to(SUM)
         squares += (a - b) * (a - b)
-    tl.store(out_ptr + (batch * n + row) * m + col, tl.sqrt(tl.sum(squares)))
+    tl.store(out_ptr + pair, tl.sqrt(tl.sum(squares)))
 
 
 def launch(
@@ -45,10 +44,9 @@ def launch(
             f"program_per_pair needs {out.numel()} programs, and a grid holds {MOST_PROGRAMS}; "
             "use variant='direct_tiles' or 'tensor_cores'"
         )
-    block = min(BLOCK, power_of_two_from(depth))
-    strides, total = (batch_strides(x1), batch_strides(x2)), sum_type(x1.dtype, cdiv(depth, block))
-    scalars = n, m, depth, *strides, total, block
-    run(distance_of_pair, (out.numel(),), (x1, x2, out), scalars, num_warps)
+    x1, x2, BLOCK = x1.contiguous(), x2.contiguous(), min(BLOCK, power_of_two_from(depth))
+    grid, SUM = (out.numel(),), sum_type(x1.dtype, cdiv(depth, BLOCK))
+    distance_of_pair[grid](x1, x2, out, n, m, depth, SUM=SUM, BLOCK=BLOCK, num_warps=num_warps)
 
 
 RUNG = Variant(

@@ -8,9 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.hardware import has_fp64_tensor_cores
+from kernels.hardware import card_of
 from kernels.indexing import cdiv
-from kernels.launches import run
 from kernels.ops.euclidean_dist.direct_tiles import STEP, squared_distances
 from kernels.ops.euclidean_dist.tiles import (
     batch_strides,
@@ -24,6 +23,7 @@ from kernels.ops.euclidean_dist.tiles import (
 LONE_PAIR_COST = tl.constexpr(24)  # it reuses no row, so it costs this many pairs of a tile
 PAIR_STEP = tl.constexpr(32)
 DOT_STEP = tl.constexpr(16)
+FAST_FP64 = (80, 90, 100)  # the A100, H100 and B200; others do fp64 at a 64th of fp32's speed
 
 
 def repair(
@@ -37,10 +37,11 @@ def repair(
     """`flags` says, for each tile of flag_rows by flag_cols, whether it has a NaN."""
     n, m, depth = extents(x1, x2)
     rows = min(flag_rows, 32 if x1.dtype == torch.float64 else 64)  # as registers allow
-    in_fp64 = x1.dtype == torch.float32 and has_fp64_tensor_cores(out.device)
+    in_fp64 = x1.dtype == torch.float32 and card_of(out).capability in FAST_FP64
     strides, total = (batch_strides(x1), batch_strides(x2)), sum_type(x1.dtype, cdiv(depth, STEP))
-    scalars = n, m, depth, *strides, total, STEP, in_fp64, flag_rows, rows, flag_cols
-    run(repair_tile, (tile_count(out, rows, flag_cols),), (x1, x2, out, flags), scalars)
+    repair_tile[(tile_count(out, rows, flag_cols),)](
+        x1, x2, out, flags, n, m, depth, *strides, total, STEP, in_fp64, flag_rows, rows, flag_cols
+    )
 
 
 @triton.jit

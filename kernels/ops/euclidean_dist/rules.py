@@ -7,7 +7,7 @@ import torch
 from kernels import checks
 from kernels.dispatch import Operator
 from kernels.ops.euclidean_dist import LADDER, gradient, launch_fastest
-from kernels.outputs import Layout
+from kernels.outputs import Blank
 from kernels.variants import Config
 
 _OP = "euclidean_dist"
@@ -48,8 +48,8 @@ def euclidean_dist(
     return _DISTANCES(x1, x2, *choice).view(*batch, x1.shape[1], x2.shape[1])
 
 
-def _layout(x1: torch.Tensor, x2: torch.Tensor, *choice: Any) -> Layout:
-    return Layout((*x1.shape[:-1], x2.shape[-2]), x1.dtype)
+def _blank(x1: torch.Tensor, x2: torch.Tensor, *choice: Any) -> Blank:
+    return Blank((*x1.shape[:-1], x2.shape[-2]), x1.dtype)
 
 
 def _fill(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, variant: Any, knobs: Any) -> None:
@@ -79,12 +79,12 @@ def _refuse_second_derivative(ctx: Any, grad: torch.Tensor) -> NoReturn:
 
 
 _DISTANCES = Operator(
-    "euclidean_dist(Tensor x1, Tensor x2, str? variant, int[]? knobs) -> Tensor", _layout, _fill
+    "euclidean_dist(Tensor x1, Tensor x2, str? variant, int[]? knobs) -> Tensor", _blank, _fill
 )
 _DISTANCES.differentiate(_remember, _backward)
 _GRADIENT = Operator(
     "euclidean_dist_backward(Tensor x1, Tensor x2, Tensor distances, Tensor grad) -> Tensor",
-    lambda x1, *others: Layout(x1.shape, x1.dtype),
+    lambda x1, *others: Blank(x1.shape, x1.dtype),
     gradient.launch,
 )
 _GRADIENT.differentiate(lambda ctx, inputs, output: None, _refuse_second_derivative)

@@ -8,9 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.hardware import multiprocessors, shared_bytes
+from kernels.hardware import card_of
 from kernels.indexing import power_of_two_from
-from kernels.launches import run
 from kernels.ops.euclidean_dist.centring import LEAST_SQUARE, centre, centre_rows
 from kernels.ops.euclidean_dist.repair import repair, repair_tile
 from kernels.ops.euclidean_dist.tiles import extents, fit_tile, my_tile, tile_count
@@ -106,16 +105,16 @@ def launch(
     step = coordinates_per_turn(x1.dtype, depth, BLOCK_ROWS + BLOCK_COLS)
     points, norms, units, width = centre(x1, x2, multiple=step)
     flags = out.new_empty(tile_count(out, BLOCK_ROWS, BLOCK_COLS), dtype=torch.int32)
-    room = min(PIPELINE_BYTES, shared_bytes(out.device))
+    room = min(PIPELINE_BYTES, card_of(out).shared_bytes_per_program)
     stages = min(room // ((BLOCK_ROWS + BLOCK_COLS) * step * x1.element_size()), width // step, 3)
-    scalars = n, m, width, trusted_share(x1.dtype, width, step), step, BLOCK_ROWS, BLOCK_COLS
-    tensors = points, norms, units, out, flags
-    run(distance_by_dot, (flags.numel(),), tensors, scalars, num_warps, max(stages, 1))
+    share, tile = trusted_share(x1.dtype, width, step), (step, BLOCK_ROWS, BLOCK_COLS)
+    grid, options = (flags.numel(),), {"num_warps": num_warps, "num_stages": max(stages, 1)}
+    distance_by_dot[grid](points, norms, units, out, flags, n, m, width, share, *tile, **options)
     repair(x1, x2, out, flags, BLOCK_ROWS, BLOCK_COLS)
 
 
 def launch_fitted(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
-    nearly_all = multiprocessors(out.device) * 9 // 10  # 128 tiles will do for 132 SMs
+    nearly_all = card_of(out).sms * 9 // 10  # 128 tiles will do for 132 SMs
     rows, cols = fit_tile(out.shape, 64 * 128, 128, 16, nearly_all)
     launch(x1, x2, out, BLOCK_ROWS=max(rows, 16), BLOCK_COLS=max(cols, 16), num_warps=4)
 

@@ -5,29 +5,20 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from kernels.indexing import block_indices, offsets
-from kernels.ops.gcd.pairs import any_lane, launch_over_pairs, with_torchs_sign
+from kernels.indexing import cdiv
+from kernels.ops.gcd.pairs import any_lane, with_torchs_sign
 from kernels.variants import Variant
 
 
 @triton.jit
 def gcd_binary(
-    x_ptr: tl.tensor,
-    y_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    total: tl.tensor,
-    sizes: tl.tuple,
-    x_strides: tl.tuple,
-    y_strides: tl.tuple,
-    WIDE: tl.constexpr,
-    BLOCK: tl.constexpr,
+    x_ptr: tl.tensor, y_ptr: tl.tensor, out_ptr: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     """The difference of two odd numbers is even and keeps their gcd, so no step divides."""
-    dtype: tl.constexpr = out_ptr.dtype.element_ty
-    index = block_indices(tl.program_id(0), BLOCK, WIDE)
-    inside = index < total
-    x = tl.load(x_ptr + offsets(index, sizes, x_strides), mask=inside, other=0).to(dtype)
-    y = tl.load(y_ptr + offsets(index, sizes, y_strides), mask=inside, other=0).to(dtype)
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    inside = index < n
+    x = tl.load(x_ptr + index, mask=inside, other=0)
+    y = tl.load(y_ptr + index, mask=inside, other=0)
 
     a, b = magnitude(x), magnitude(y)
     shared_twos = trailing_zeros(a | b)
@@ -37,7 +28,7 @@ def gcd_binary(
         odd = b >> trailing_zeros(b)
         smaller, larger = tl.minimum(a, odd), tl.maximum(a, odd)
         a, b = tl.where(b != 0, smaller, a), tl.where(b != 0, larger - smaller, 0)
-    gcd = (a << shared_twos).to(dtype)
+    gcd = (a << shared_twos).to(x.dtype)
     tl.store(out_ptr + index, with_torchs_sign(x, y, gcd), mask=inside)
 
 
@@ -57,7 +48,8 @@ def trailing_zeros(x: tl.tensor) -> tl.tensor:
 def launch(
     x: torch.Tensor, y: torch.Tensor, out: torch.Tensor, *, BLOCK: int, num_warps: int
 ) -> None:
-    launch_over_pairs(gcd_binary, x, y, out, BLOCK, num_warps)
+    x, y, n = x.to(out.dtype).contiguous(), y.to(out.dtype).contiguous(), out.numel()
+    gcd_binary[(cdiv(n, BLOCK),)](x, y, out, n, BLOCK=BLOCK, num_warps=num_warps)
 
 
 RUNG = Variant(

@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from kernels.indexing import block_indices, offsets
-from kernels.ops.gcd.pairs import any_lane, launch_over_pairs, with_torchs_sign
+from kernels.indexing import block_indices, cdiv, merge_axes, offsets
+from kernels.ops.gcd.pairs import any_lane, with_torchs_sign
 from kernels.ptx import reciprocal
 from kernels.variants import Variant
 
@@ -89,7 +89,8 @@ def nearest(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 def launch(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor, *, BLOCK: int) -> None:
-    launch_over_pairs(gcd_float, x, y, out, BLOCK, num_warps=1)
+    total, (sizes, strides, wide) = out.numel(), merge_axes(out.shape, x.stride(), y.stride())
+    gcd_float[(cdiv(total, BLOCK),)](x, y, out, total, sizes, *strides, wide, BLOCK, num_warps=1)
 
 
 RUNG = Variant(

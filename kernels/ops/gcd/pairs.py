@@ -1,22 +1,7 @@
-"""What every gcd kernel shares: its launch, and torch's sign for the most negative integer."""
+"""What every gcd kernel shares: a vote, and torch's sign for the most negative integer."""
 
-from typing import Any
-
-import torch
 import triton
 import triton.language as tl
-
-from kernels.indexing import cdiv, merge_axes
-from kernels.launches import run
-
-
-def launch_over_pairs(
-    kernel: Any, x: torch.Tensor, y: torch.Tensor, out: torch.Tensor, BLOCK: int, num_warps: int
-) -> None:
-    total = out.numel()
-    sizes, (x_strides, y_strides), wide = merge_axes(out.shape, x.stride(), y.stride())
-    scalars = total, sizes, x_strides, y_strides, wide, BLOCK
-    run(kernel, (cdiv(total, BLOCK),), (x, y, out), scalars, num_warps)
 
 
 @triton.jit

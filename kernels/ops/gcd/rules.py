@@ -8,7 +8,7 @@ from kernels import checks
 from kernels.dispatch import Operator
 from kernels.indexing import memory_order
 from kernels.ops.gcd import LADDER, launch_fastest
-from kernels.outputs import Layout, check_no_partial_overlap, check_out
+from kernels.outputs import Blank, check_no_partial_overlap, check_out
 from kernels.variants import Config
 
 
@@ -61,10 +61,10 @@ def _promoted(x: torch.Tensor, y: torch.Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, y.dtype)
 
 
-def _layout(x: torch.Tensor, y: torch.Tensor, *choice: Any) -> Layout:
+def _blank(x: torch.Tensor, y: torch.Tensor, *choice: Any) -> Blank:
     shape = checks.broadcast("gcd", x.shape, y.shape)
     order = memory_order(x) if x.shape == shape else memory_order(y) if y.shape == shape else None
-    return Layout(shape, _promoted(x, y), order)
+    return Blank(shape, _promoted(x, y), order)
 
 
 def _fill(out: torch.Tensor, x: torch.Tensor, y: torch.Tensor, variant: Any, knobs: Any) -> None:
@@ -80,7 +80,7 @@ def _fill(out: torch.Tensor, x: torch.Tensor, y: torch.Tensor, variant: Any, kno
 
 _GCD = Operator(
     "gcd(Tensor input, Tensor other, str? variant, int[]? knobs) -> Tensor",
-    _layout,
+    _blank,
     _fill,
     elementwise=True,
 )

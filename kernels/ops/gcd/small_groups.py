@@ -5,13 +5,14 @@ A small group has a faster slowest lane, and one warp needs no barrier to learn 
 
 import torch
 
+from kernels.indexing import cdiv
 from kernels.ops.gcd.binary_block import gcd_binary
-from kernels.ops.gcd.pairs import launch_over_pairs
 from kernels.variants import Variant
 
 
 def launch(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor, *, BLOCK: int) -> None:
-    launch_over_pairs(gcd_binary, x, y, out, BLOCK, num_warps=1)
+    x, y, n = x.to(out.dtype).contiguous(), y.to(out.dtype).contiguous(), out.numel()
+    gcd_binary[(cdiv(n, BLOCK),)](x, y, out, n, BLOCK=BLOCK, num_warps=1)
 
 
 RUNG = Variant(

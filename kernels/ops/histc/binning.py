@@ -18,10 +18,11 @@ def bound_argument(bound: float, dtype: torch.dtype) -> float:
 def bin_of(x: tl.tensor, lo: tl.tensor, hi: tl.tensor, bins: tl.tensor) -> tl.tuple:
     """Each value's bin, and whether it lies in [lo, hi] at all. A NaN does not."""
     if x.dtype.is_int():
-        bin, counted = integer_bin(x.to(tl.int64), lo.to(tl.int64), hi.to(tl.int64), bins)
+        lo, hi = tl.cast(lo, tl.int64), tl.cast(hi, tl.int64)
+        bin, counted = integer_bin(x.to(tl.int64), lo, hi, bins)
     elif x.dtype == tl.float64:
-        lo = lo.to(tl.int64).to(tl.float64, bitcast=True)
-        hi = hi.to(tl.int64).to(tl.float64, bitcast=True)
+        lo = tl.cast(lo, tl.int64).to(tl.float64, bitcast=True)
+        hi = tl.cast(hi, tl.int64).to(tl.float64, bitcast=True)
         bin, counted = (x - lo) * bins / nonzero(hi - lo), (x >= lo) & (x <= hi)
     else:
         x = x.to(tl.float32)

@@ -13,7 +13,7 @@ from kernels.dispatch import Operator
 from kernels.indexing import memory_order
 from kernels.ops.histc import LADDER, launch_fastest
 from kernels.ops.histc.binning import bound_argument
-from kernels.outputs import Layout, check_out, deliver
+from kernels.outputs import Blank, check_out, deliver
 from kernels.variants import Config
 
 _DTYPES = (*checks.FLOATS, *checks.INTEGERS)
@@ -110,8 +110,8 @@ def _distinct_elements(x: torch.Tensor) -> tuple[torch.Tensor, int]:
     return distinct.permute(order) if order else distinct, x.numel() // distinct.numel()
 
 
-def _layout(x: torch.Tensor, bins: int, *others: Any) -> Layout:
-    return Layout((bins,), x.dtype)
+def _blank(x: torch.Tensor, bins: int, *others: Any) -> Blank:
+    return Blank((bins,), x.dtype)
 
 
 def _fill(
@@ -140,6 +140,6 @@ def _fill(
 
 _HISTC = Operator(
     "histc(Tensor input, SymInt bins, Scalar lo, Scalar hi, str? variant, int[]? knobs) -> Tensor",
-    _layout,
+    _blank,
     _fill,
 )

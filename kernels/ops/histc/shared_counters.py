@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.hardware import multiprocessors
+from kernels.hardware import card_of
 from kernels.indexing import (
     block_count,
     block_indices,
@@ -13,7 +13,6 @@ from kernels.indexing import (
     offsets,
     power_of_two_from,
 )
-from kernels.launches import run
 from kernels.ops.histc.binning import bin_of
 from kernels.ptx import clear_slots, increment_slots, read_slots, shared_table
 from kernels.variants import Refused, Variant
@@ -75,9 +74,10 @@ def launch(
         )
     slots = min(power_of_two_from(bins + 1), MOST_SLOTS)
     sizes, (strides,), wide = merge_axes(x.shape, x.stride())
-    programs = min(cdiv(total, BLOCK), multiprocessors(x.device) * WARPS_PER_SM // num_warps)
-    scalars = total, sizes, strides, lo, hi, bins, slots, wide, BLOCK
-    run(count_in_shared, (programs, cdiv(bins, slots - 1)), (x, counts), scalars, num_warps)
+    programs = min(cdiv(total, BLOCK), card_of(x).sms * WARPS_PER_SM // num_warps)
+    count_in_shared[programs, cdiv(bins, slots - 1)](
+        x, counts, total, sizes, strides, lo, hi, bins, slots, wide, BLOCK, num_warps=num_warps
+    )
 
 
 RUNG = Variant(

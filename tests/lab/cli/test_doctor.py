@@ -76,3 +76,12 @@ def test_a_gpu_that_torch_cannot_use_is_only_a_warning(tmp_path, monkeypatch):
     with pytest.raises(doctor.Trouble, match="there is a GPU") as caught:
         doctor.check_gpu()
     assert caught.value.warning
+
+
+def test_a_card_older_than_triton_supports_is_a_warning(monkeypatch):
+    answers = {"is_available": True, "device_count": 1, "get_device_name": "Tesla T4"}
+    for question, answer in (answers | {"get_device_capability": (7, 5)}).items():
+        monkeypatch.setattr(f"torch.cuda.{question}", lambda *_, answer=answer: answer)
+    with pytest.raises(doctor.Trouble, match=r"8\.0 and up.*Tesla T4") as caught:
+        doctor.check_gpu()
+    assert caught.value.warning
