@@ -2,10 +2,34 @@
 
 Triton's front end turns a kernel into TTIR, so types, promotion and compile errors are the real
 ones. NumPy then runs that IR for many programs at once. docs/executor.md maps the modules.
+
+The floors above use the names here, and the modules `cards`, `source` and `internals`.
 """
 
+from lab.executor.accesses import undefined_lanes
+from lab.executor.arrays import distinct, extremes
+from lab.executor.bounds import VERBS
 from lab.executor.cards import Card, current_card, using_card
-from lab.executor.faults import Fault
-from lab.executor.hook import executing, intercepting, is_routing
-
-__all__ = ["Card", "Fault", "current_card", "executing", "intercepting", "is_routing", "using_card"]
+from lab.executor.dependencies import Dependencies, dependencies_of, is_library
+from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess
+from lab.executor.faults import Fault, name_lane, name_program
+from lab.executor.formats import as_dtype, numeric, spread, unsigned
+from lab.executor.hook import Handler, executing, intercepting, is_routing
+from lab.executor.internals.frontend import Bound
+from lab.executor.internals.marks import Mark, mark_number
+from lab.executor.ir import Op, Type
+from lab.executor.lanes import Lanes
+from lab.executor.launching import tensors_in
+from lab.executor.memory import (
+    SPACE,
+    Buffer,
+    buffer_of,
+    bytes_at,
+    has_memory,
+    overlapping,
+    owners_of,
+    span_of,
+)
+from lab.executor.offsets import Value, dense
+from lab.executor.replaying import Replay
+from lab.executor.scheduling import run_programs

@@ -15,7 +15,7 @@ from lab.executor.formats import (
     spread,
     to_stored,
 )
-from lab.executor.frontend import HISTOGRAM_WRAPS
+from lab.executor.internals.frontend import HISTOGRAM_WRAPS
 from lab.executor.ir import Op
 
 WARP = 32

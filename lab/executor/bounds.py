@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from lab.executor.arrays import distinct, extremes
-from lab.executor.events import MemoryEvent
+from lab.executor.events import MemoryEvent, RefusedAccess
 from lab.executor.faults import Fault
 from lab.executor.formats import NOT_IN_NUMPY, STORED, spread
 from lab.executor.frames import Frame
@@ -144,5 +144,4 @@ def _out_of_bounds(frame: Frame, event: MemoryEvent, stray: np.ndarray) -> Fault
     address = f"{name} {'-' if offset < 0 else '+'} {abs(offset)}"
     problem = f"{who} {VERBS[event.kind]} {address}, {where}.{others}"
     fault = Fault("out-of-bounds", problem, remedy, event.site, program, lane)
-    fault.access, fault.offsets = event, distinct(offsets)
-    return fault
+    return RefusedAccess(fault, event, distinct(offsets))

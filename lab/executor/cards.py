@@ -53,27 +53,29 @@ CARDS = {
     )
 }
 
-_current: ContextVar[Card] = ContextVar("card", default=CARDS["H100"])
+_chosen: ContextVar[Card | None] = ContextVar("card", default=None)
 
 
-def current_card() -> Card:
-    """The card that the executor, the compiler and a launcher on CPU tensors all answer for."""
-    return _current.get()
+def current_card(device: torch.device | None = None) -> Card:
+    """The card that the executor, the compiler and a launcher all answer for.
+
+    It is the one chosen with `using_card`; failing that, the GPU behind `device`, or an H100.
+    """
+    is_gpu = device is not None and device.type == "cuda"
+    return _chosen.get() or (installed_card(device) if is_gpu else CARDS["H100"])
 
 
 @contextlib.contextmanager
-def using_card(card: str | Card | None) -> Iterator[Card]:
-    """Make a card current in this thread. None keeps the one that is."""
-    token = _current.set(find_card(card))
+def using_card(card: str | Card | None) -> Iterator[None]:
+    """Make a card current in this thread. None changes nothing."""
+    token = _chosen.set(_chosen.get() if card is None else find_card(card))
     try:
-        yield current_card()
+        yield
     finally:
-        _current.reset(token)
+        _chosen.reset(token)
 
 
-def find_card(card: str | Card | None) -> Card:
-    if card is None:
-        return current_card()
+def find_card(card: str | Card) -> Card:
     if isinstance(card, Card):
         return card
     if isinstance(card, str) and card.upper() in CARDS:

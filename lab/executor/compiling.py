@@ -1,42 +1,28 @@
 """From a kernel and its arguments to a plan, compiled once for each specialisation."""
 
-import linecache
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
-from lab.executor import frontend
+from cachetools import LRUCache, cached
+
 from lab.executor.advice import advice_for
+from lab.executor.cards import MAX_WARPS_PER_PROGRAM, current_card
 from lab.executor.dependencies import Dependencies, dependencies_of, is_library
+from lab.executor.events import Compiled
 from lab.executor.faults import Fault, unsupported
+from lab.executor.internals import frontend
+from lab.executor.internals.frontend import Bound
+from lab.executor.internals.functions import line_of, misplaced_calls, source_of
+from lab.executor.internals.marks import Mark, marking
+from lab.executor.ir import Plan
 from lab.executor.parsing import parse
-from lab.executor.planning import Plan, plan
-from lab.executor.source import Site, Source
+from lab.executor.planning import plan
+from lab.executor.source import Site, Source, site_at
 
 CACHED = 1024
-MOST_WARPS = 32
-T = TypeVar("T")
-
-
-@dataclass(frozen=True, eq=False)
-class Compiled:
-    plan: Plan
-    dependencies: Dependencies
-    sources: tuple[Source, ...]
-    warps: int
-    debug: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Bound:
-    """A launch's arguments, matched to the kernel's parameters."""
-
-    named: Mapping[str, Any]
-    kinds: Sequence[tuple[Any, Any]]  # for each, its type and what it is specialised on
-    options: Mapping[str, Any]  # num_warps and the like
 
 
 class _Identity:
@@ -52,56 +38,46 @@ class _Identity:
         return isinstance(other, _Identity) and other.target is self.target
 
 
-_cache: OrderedDict[Hashable, Any] = OrderedDict()
-_cache_lock = threading.Lock()
-
-
-def _cached(key: Hashable, make: Callable[[], T], valid: Callable[[T], bool] = bool) -> T:
-    value = _cache.get(key)
-    if value is None or not valid(value):
-        value = make()
-    with _cache_lock:
-        _cache[key] = value
-        _cache.move_to_end(key)
-        if len(_cache) > CACHED:
-            _cache.popitem(last=False)
-    return value
+@cached(LRUCache(CACHED), key=_Identity, lock=threading.Lock())
+def _binder(kernel: Any) -> Callable[..., Bound]:
+    return frontend.binder_of(kernel)
 
 
 def bind(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bound:
-    binder = _cached(_Identity(kernel), lambda: frontend.binder_of(kernel))
     try:
-        return Bound(*binder(*args, **kwargs))
+        return _binder(kernel)(*args, **kwargs)
     except Exception as error:
         raise _rejection(error, [kernel]) from error
 
 
+_compiled: LRUCache[Hashable, Compiled] = LRUCache(CACHED)
+_compiled_lock = threading.Lock()
+
+
 def compile_kernel(kernel: Any, bound: Bound) -> Compiled:
-    debug = frontend.wants_debug(kernel, bound.options)
     pairs = zip(bound.kinds, bound.named.values(), strict=True)
     signature = tuple(_signature(kind, value) for (kind, _), value in pairs)
-    key = _Identity(kernel), signature, repr(bound.options), debug
-
-    def make() -> Compiled:
+    key = _Identity(kernel), signature, repr(bound.options), bound.debug, current_card()
+    with _compiled_lock:
+        compiled = _compiled.get(key)
+    if compiled is None or not compiled.dependencies.unchanged():
         dependencies = dependencies_of(kernel, bound.named.values())
-        sources = tuple(map(frontend.source_of, dependencies.functions))
-        made = _plan(bound, dependencies, sources, debug)
-        return Compiled(made, dependencies, sources, bound.options.get("num_warps") or 4, debug)
+        sources = tuple(map(source_of, dependencies.functions))
+        made, warps = _plan(bound, dependencies, sources), bound.options.get("num_warps") or 4
+        compiled = Compiled(made, dependencies, sources, warps, current_card())
+        with _compiled_lock:
+            _compiled[key] = compiled
+    return compiled
 
-    return _cached(key, make, lambda compiled: compiled.dependencies.unchanged())
 
-
-def with_marks(compiled: Compiled, bound: Bound) -> tuple[Compiled, list[frontend.Mark]]:
+@cached(LRUCache(CACHED), key=lambda compiled, bound: compiled, lock=threading.Lock())
+def with_marks(compiled: Compiled, bound: Bound) -> tuple[Compiled, list[Mark]]:
     """The same kernel, reporting its variables after each statement."""
-
-    def make() -> tuple[Compiled, list[frontend.Mark]]:
-        if not compiled.dependencies.unchanged():
-            raise ValueError("a helper or a global of the kernel has changed; trace it again")
-        with frontend.marking(compiled.dependencies.functions) as marks:
-            marked = _plan(bound, compiled.dependencies, compiled.sources, compiled.debug)
-        return replace(compiled, plan=marked), marks
-
-    return _cached(compiled, make)
+    if not compiled.dependencies.unchanged():
+        raise ValueError("a helper or a global of the kernel has changed; trace it again")
+    with marking(compiled.dependencies.functions) as marks:
+        marked = _plan(bound, compiled.dependencies, compiled.sources)
+    return replace(compiled, plan=marked), marks
 
 
 def _signature(kind: Any, value: Any) -> object:
@@ -117,8 +93,8 @@ def _signature(kind: Any, value: Any) -> object:
     return _Identity(value) if callable(value) else (type(value), repr(value))
 
 
-def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source], debug: bool) -> Plan:
-    moved = {key: at for f in dependencies.functions for key, at in frontend.misplaced_calls(f)}
+def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source]) -> Plan:
+    moved = {key: at for f in dependencies.functions for key, at in misplaced_calls(f)}
 
     def locate(file: str, line: int, column: int) -> Site | None:
         if file != sources[0].file and is_library(file):
@@ -127,10 +103,9 @@ def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source], d
         return replace(site, place=(line, column))
 
     try:
-        if (warps := bound.options.get("num_warps") or 4) > MOST_WARPS:
+        if (warps := bound.options.get("num_warps") or 4) > MAX_WARPS_PER_PROGRAM:
             raise ValueError(f"num_warps={warps} is more than the 1,024 threads of a program")
-        arguments = bound.named, bound.kinds, bound.options
-        text = frontend.generic_ir(dependencies.functions[0], arguments, debug)
+        text = frontend.generic_ir(dependencies.functions[0], bound)
     except Exception as error:
         raise _rejection(error, dependencies.functions) from error
     try:
@@ -139,16 +114,9 @@ def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source], d
         raise unsupported(f"what this version of Triton made of the kernel ({error})") from error
 
 
-def site_at(sources: Sequence[Source], file: str, line: int) -> Site:
-    texts = (
-        source.lines[line - source.first_line] for source in sources if source.holds(file, line)
-    )
-    return Site(file, line, (line, 0), (next(texts, None) or linecache.getline(file, line)).strip())
-
-
 def definition_of(kernel: Any) -> Site:
-    source = frontend.source_of(kernel)
-    return site_at([source], source.file, frontend.line_of(kernel))
+    source = source_of(kernel)
+    return site_at([source], source.file, line_of(kernel))
 
 
 def _rejection(error: Exception, functions: Sequence[Any]) -> Fault:
@@ -164,7 +132,7 @@ def _rejection(error: Exception, functions: Sequence[Any]) -> Fault:
         reason = "it calls itself"
     if frontend.is_static_assertion(error):
         reason = f"the static assertion fails{reason and ': '}{reason}"
-    source = frontend.source_of(function)
+    source = source_of(function)
     site = site_at([source], source.file, line)
     problem = f"Triton cannot compile {function.__name__}: {reason}."
     return Fault("does-not-compile", problem, advice_for(reason), site)

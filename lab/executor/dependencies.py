@@ -1,12 +1,18 @@
 """The helpers and globals that a kernel names, so that editing one in a notebook recompiles it."""
 
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lab.executor import frontend
+from lab.executor.internals.functions import (
+    LIBRARY,
+    is_jit,
+    plain_kernel,
+    python_function,
+    source_of,
+)
 
 _MISSING = object()
 _PTX_HELPERS = str(Path(__file__).parents[2] / "kernels" / "ptx.py")
@@ -23,24 +29,30 @@ class Dependencies:
 
 def is_library(file: str) -> bool:
     """A mistake that shows in these files is the caller's."""
-    return file.startswith(frontend.LIBRARY) or file == _PTX_HELPERS
+    return file.startswith(LIBRARY) or file == _PTX_HELPERS
 
 
-def dependencies_of(kernel: Any, arguments: Iterable[Any]) -> Dependencies:
+def dependencies_of(
+    kernel: Any, arguments: Iterable[Any] = (), skips: Callable[[str], bool] = is_library
+) -> Dependencies:
+    """The walk stays out of the files that it `skips`. It may start from a launcher too."""
     functions, bindings = [kernel], []
 
     def follow(value: Any) -> None:
-        value = value.value if type(value).__name__ == "constexpr" else value
+        value = plain_kernel(value.value if type(value).__name__ == "constexpr" else value)
         if isinstance(value, tuple):
             for item in value:
                 follow(item)
-        elif _is_own_function(value) and not any(value is known for known in functions):
-            functions.append(value)
+        elif is_jit(value) and not any(value is known for known in functions):
+            functions.extend([] if skips(source_of(value).file) else [value])
+
+    def is_own_module(value: Any) -> bool:
+        return isinstance(value, types.ModuleType) and not skips(vars(value).get("__file__") or "")
 
     follow(tuple(arguments))
-    for function in functions:  # which grows meanwhile
-        names = dict.fromkeys(_names(function.fn.__code__))
-        scopes = [function.fn.__globals__]
+    for function in map(python_function, functions):  # which grows meanwhile
+        names = dict.fromkeys(_names(function.__code__))
+        scopes = [function.__globals__]
         for scope in scopes:  # likewise
             for name in names:
                 value = scope.get(name, _MISSING)
@@ -48,9 +60,9 @@ def dependencies_of(kernel: Any, arguments: Iterable[Any]) -> Dependencies:
                     continue
                 bindings.append((scope, name, value))
                 follow(value)
-                if _is_own_module(value) and not any(vars(value) is known for known in scopes):
+                if is_own_module(value) and not any(vars(value) is known for known in scopes):
                     scopes.append(vars(value))
-        for cell in function.fn.__closure__ or ():
+        for cell in function.__closure__ or ():
             follow(cell.cell_contents)
     return Dependencies(tuple(functions), tuple(bindings))
 
@@ -60,11 +72,3 @@ def _names(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _names(constant)
-
-
-def _is_own_function(value: Any) -> bool:
-    return frontend.is_jit(value) and not is_library(value.fn.__code__.co_filename)
-
-
-def _is_own_module(value: Any) -> bool:
-    return isinstance(value, types.ModuleType) and not is_library(vars(value).get("__file__") or "")

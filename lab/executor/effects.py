@@ -12,7 +12,7 @@ from lab.executor import accesses, ptx, tiles
 from lab.executor.blocks import whole
 from lab.executor.formats import numeric, spread, to_stored, unsigned
 from lab.executor.frames import Frame
-from lab.executor.frontend import is_mark
+from lab.executor.internals.marks import is_mark
 from lab.executor.ir import Op
 from lab.executor.offsets import Value, dense
 
@@ -71,7 +71,7 @@ def _gather(frame: Frame, op: Op, *values: np.ndarray) -> np.ndarray:
 def _assert(frame: Frame, op: Op, holds: np.ndarray) -> None:
     run = frame.batch.run
     # Without debug=True a GPU skips assertions. So does a plain call, but a trace wants to know.
-    if holds.all() or not (run.observed or run.call.compiled.debug):
+    if holds.all() or not (run.observed or run.call.bound.debug):
         return
     if op.name == "assume":
         deed = "breaks this assumption, on which the compiler may have built its code."

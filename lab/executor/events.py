@@ -1,20 +1,29 @@
 """What the executor tells an observer. What it all means is for the observer to say."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from lab.executor.cards import Card
+from lab.executor.dependencies import Dependencies
 from lab.executor.faults import Fault
-from lab.executor.ir import Cost, Op, Type
+from lab.executor.internals.frontend import Bound
+from lab.executor.ir import Cost, Op, Plan, Type
 from lab.executor.lanes import Lanes
 from lab.executor.memory import Buffer, Memory
 from lab.executor.offsets import Value
-from lab.executor.source import Site
+from lab.executor.source import Site, Source
 
-if TYPE_CHECKING:
-    from lab.executor.compiling import Bound, Compiled
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    plan: Plan
+    dependencies: Dependencies
+    sources: tuple[Source, ...]
+    warps: int
+    card: Card
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +32,8 @@ class Call:
 
     kernel: Any
     grid: tuple[int, int, int]
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-    compiled: "Compiled"
-    bound: "Bound"
+    compiled: Compiled
+    bound: Bound
     values: Sequence[np.ndarray]  # of the IR's parameters
     memory: Memory
     cost: Cost = field(default_factory=Cost)  # grows while it runs
@@ -46,6 +53,14 @@ class MemoryEvent:
     operation: str = ""
     sem: str = ""
     result_used: bool = True
+
+
+class RefusedAccess(Fault):
+    """A fault with the access that was refused, and its offending cells."""
+
+    def __init__(self, fault: Fault, access: MemoryEvent, offsets: np.ndarray) -> None:
+        super().__init__(*fault.args)
+        self.access, self.offsets = access, offsets
 
 
 @dataclass(eq=False, slots=True)

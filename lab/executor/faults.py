@@ -1,13 +1,10 @@
 """Why a launch cannot go on."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
 from lab.executor.source import Site
-
-if TYPE_CHECKING:
-    from lab.executor.events import MemoryEvent
 
 Kind = Literal[
     "out-of-bounds", "uninitialised", "runaway", "assertion", "does-not-compile", "unsupported"
@@ -29,11 +26,9 @@ class Fault(RuntimeError):
         super().__init__(kind, problem, remedy, site, program, lane)
         self.kind, self.problem, self.remedy = kind, problem, remedy
         self.site, self.program, self.lane = site, program, lane
-        self.access: MemoryEvent | None = None  # the one that was refused
-        self.offsets = np.zeros(0, np.int64)  # its offending cells
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """Leave the access behind when crossing to another process: it holds the whole kernel."""
+        """Leave any access behind when crossing to another process: it holds the whole kernel."""
         return Fault, (self.kind, self.problem, self.remedy, self.site, self.program, self.lane)
 
     def __str__(self) -> str:

@@ -7,14 +7,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lab.executor import frontend
 from lab.executor.compiling import bind, compile_kernel
 from lab.executor.events import Observer
 from lab.executor.faults import Fault
+from lab.executor.internals import launchers
+from lab.executor.internals.frontend import Bound, is_static_assertion
 from lab.executor.launching import prepare, resolve_grid, tensors_in
 from lab.executor.scheduling import run_programs
 
-Handler = Callable[[Any, tuple[int, int, int], tuple[Any, ...], dict[str, Any]], Any]
+Handler = Callable[[Any, tuple[int, int, int], Bound], Any]
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,10 @@ def executing(observer: Observer | None = None) -> AbstractContextManager[None]:
 
 
 def intercepting(handler: Handler) -> AbstractContextManager[None]:
-    """Inside, this thread's launches do not run: each goes to handler(kernel, grid, args, kwargs).
+    """Inside, this thread's launches do not run: each goes to handler(kernel, grid, bound).
 
     The kernel is the plain @triton.jit function, with an autotuner's first config and any
-    heuristics in kwargs, and the grid has three axes.
+    heuristics among its bound arguments, and the grid has three axes.
     """
     return _routed(_Route(handler=handler))
 
@@ -57,14 +58,14 @@ def is_routing() -> bool:
 
 
 @contextlib.contextmanager
-def _routed(route: _Route) -> Iterator[None]:
+def _routed(route: _Route | None) -> Iterator[None]:
     """Triton is patched only while some thread needs it, so GPU launches otherwise pay nothing."""
     user, outer = object(), _thread.route
     try:
         with _lock:
             _users.add(user)
             if not _undo:
-                _undo.append(frontend.replace_launchers(_launch, _autotune))
+                _undo.append(launchers.replace_launchers(_launch, _autotune, is_routing))
         _thread.route = route
         yield
     finally:
@@ -89,7 +90,8 @@ def _launch(original: Any, kernel: Any, args: tuple[Any, ...], kwargs: dict[str,
     if route is None:
         if _thread.route and _thread.route.observer:
             _thread.route.observer.passed_through(kernel.__name__)
-        return original(kernel, *args, **kwargs)
+        with _routed(None):  # so that it is compiled for the real card
+            return original(kernel, *args, **kwargs)
     grid, warmup = kwargs.pop("grid"), kwargs.pop("warmup")
     if warmup:
         return None
@@ -97,15 +99,15 @@ def _launch(original: Any, kernel: Any, args: tuple[Any, ...], kwargs: dict[str,
         bound = bind(kernel, args, kwargs)
         if route.fallback:
             _skip_if_asserted(kernel, bound)
-        return route.handler(kernel, resolve_grid(kernel, grid, bound), args, kwargs)
+        return route.handler(kernel, resolve_grid(kernel, grid, bound), bound)
 
     observer = route.observer or Observer()
     try:
-        frontend.run_hooks(kernel, args, kwargs)
+        launchers.run_hooks(kernel, args, kwargs)
         bound = bind(kernel, args, kwargs)
         if route.fallback:
             _skip_if_asserted(kernel, bound)
-        call = prepare(kernel, grid, args, kwargs, bound)
+        call = prepare(kernel, grid, bound)
         observer.started(call)
         run_programs(call, route.observer)
     except Fault as fault:
@@ -119,11 +121,11 @@ class _RuledOut(Exception):
     """A tl.static_assert rejects the config, which an autotuner on a GPU would skip too."""
 
 
-def _skip_if_asserted(kernel: Any, bound: Any) -> None:
+def _skip_if_asserted(kernel: Any, bound: Bound) -> None:
     try:
         compile_kernel(kernel, bound)
     except Fault as fault:
-        if frontend.is_static_assertion(fault.__cause__):
+        if is_static_assertion(fault.__cause__):
             raise _RuledOut from None
 
 
@@ -132,10 +134,10 @@ def _autotune(original: Any, tuner: Any, args: tuple[Any, ...], kwargs: dict[str
     route = _route_of(args, kwargs)
     if route is None:
         return original(tuner, *args, **kwargs)
-    configs = frontend.tuner_configs(tuner, args, kwargs)
+    configs = launchers.tuner_configs(tuner, args, kwargs)
     if not configs:
         raise ValueError("early_config_prune left no config; it must return at least one")
     for config in configs[:-1]:
         with contextlib.suppress(_RuledOut), _routed(replace(route, fallback=True)):
-            return frontend.run_config(tuner, config, args, kwargs)
-    return frontend.run_config(tuner, configs[-1], args, kwargs)
+            return launchers.run_config(tuner, config, args, kwargs)
+    return launchers.run_config(tuner, configs[-1], args, kwargs)

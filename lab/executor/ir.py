@@ -82,6 +82,16 @@ class Module:
         return [self.functions[op.attributes["callee"]]] if op.name == "call" else op.regions
 
 
+@dataclass(frozen=True, eq=False)
+class Plan:
+    module: Module
+    batch: int  # programs that run in lockstep
+    waits: bool  # a program may wait for another
+    resident: int  # programs that may be waiting at once
+    casts_pointers: bool  # if not, every address is a multiple of its element's size
+    least_lanes: int  # of the accesses that every program makes
+
+
 def walk(region: Region) -> Iterator[Op]:
     """Every op of a region and of the regions within it. Calls are not followed."""
     for block in region.values():

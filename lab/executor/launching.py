@@ -1,17 +1,19 @@
 """Checks a launch as a GPU's driver would, and turns its arguments into the IR's values."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from lab.executor import frontend, tiles
-from lab.executor.compiling import Bound, compile_kernel, definition_of
+from lab.executor import tiles
+from lab.executor.compiling import compile_kernel, definition_of
 from lab.executor.events import Call
 from lab.executor.faults import Fault, unsupported
 from lab.executor.formats import HELD, fit
+from lab.executor.internals.frontend import Bound
+from lab.executor.internals.functions import is_descriptor, unwrapped
 from lab.executor.ir import ENTRY, Type
 from lab.executor.memory import Memory, buffer_of
 
@@ -19,7 +21,7 @@ LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
 
 
 def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    for value in map(frontend.unwrapped, values):
+    for value in map(unwrapped, values):
         if isinstance(value, torch.Tensor):
             yield value
         elif isinstance(value, tuple | list):
@@ -52,16 +54,14 @@ def resolve_grid(kernel: Any, grid: Any, bound: Bound) -> tuple[int, int, int]:
     return x, y, z
 
 
-def prepare(
-    kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], bound: Bound
-) -> Call:
+def prepare(kernel: Any, grid: Any, bound: Bound) -> Call:
     compiled, memory = compile_kernel(kernel, bound), Memory()
     kinds = [kind for kind, _ in bound.kinds]
     leaves = _leaves(list(bound.named), kinds, list(bound.named.values()))
     types = compiled.plan.module.kernel[ENTRY].types
     values = [_value(memory, *leaf, kind) for leaf, kind in zip(leaves, types, strict=True)]
     sizes = resolve_grid(kernel, grid, bound)
-    return Call(kernel, sizes, args, kwargs, compiled, bound, values, memory)
+    return Call(kernel, sizes, compiled, bound, values, memory)
 
 
 def _leaves(
@@ -73,7 +73,7 @@ def _leaves(
             yield from _leaves([f"{name}[{i}]" for i in range(len(kind))], kind, value)
         elif kind != "constexpr":
             yield name, value
-            if frontend.is_descriptor(value):
+            if is_descriptor(value):
                 yield from ((name, number) for number in (*value.shape, *value.strides))
 
 
@@ -84,7 +84,7 @@ def _value(memory: Memory, name: str, value: Any, kind: Type) -> np.ndarray:
         number = float(value) if "f" in kind.element else operator.index(value)
         with np.errstate(all="ignore"):
             return fit(np.array([number]), kind.element)
-    tensor = frontend.unwrapped(value)
+    tensor = unwrapped(value)
     if value is None or isinstance(value, int):  # for a parameter annotated as a pointer
         return memory.pointers(np.array([value or 0]))
     if not isinstance(tensor, torch.Tensor):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from lab.executor.ir import ENTRY, Block, Module, Op, Type
-from lab.executor.source import Site
+from lab.executor.source import Site, location_reader, unescape
 
 Locate = Callable[[str, int, int], Site | None]
 
@@ -16,22 +16,17 @@ _HEAD = re.compile(r'(?:(%[^"]*) = )?"(?:\w+\.)*(\w+)"\(([^)]*)\)(?:\[([^\]]*)\]
 _TAIL = re.compile(r"(.*) : \((.*)\) -> (.*?)(?: loc\((.*)\))?")
 _ATTRIBUTE = re.compile(r'(\w+)(?: = @?(?:"([^"]*)"|(?:array<\w+:?|dense<)([^>]*)>|([^\s,}>]+)))?')
 _PARAMETER = re.compile(r"(%[^\s:]+): (.*?)(?: loc\(|, (?=%)|\):)")
-_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
-_PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)')
 _DIMENSIONS = r"((?:\d+x)*)"
 _TILE = re.compile(rf"!tt\.(?:tensordesc<(?:tensor<)?|ptr<tensor<){_DIMENSIONS}(\w+)")
 _VALUE = re.compile(rf"(?:tensor<{_DIMENSIONS})?(?:!tt\.ptr<(?:!tt\.)?(\w+)|!?([\w.]+))")
 
 
 def parse(text: str, locate: Locate) -> Module:
-    aliases = dict(_ALIAS.findall(text))
+    read_location = location_reader(text)
 
     @functools.cache
     def site_of(location: str) -> Site | None:
-        if place := _PLACE.search(location):
-            return locate(_unescape(place[1]), int(place[2]), int(place[3]))
-        alias = re.search(r"#loc\d*", location)
-        return site_of(aliases[alias[0]]) if alias else None
+        return next((locate(*place) for place in read_location(location)), None)
 
     def finish(op: Op, tail: str) -> None:
         attributes, inputs, outputs, location = _match(_TAIL, tail)
@@ -86,16 +81,7 @@ def _result_names(text: str) -> Iterator[str]:
 
 
 def _attributes(text: str) -> dict[str, str]:
-    return {name: _unescape("".join(value)) for name, *value in _ATTRIBUTE.findall(text)}
-
-
-def _unescape(text: str) -> str:
-    def byte(match: re.Match[bytes]) -> bytes:
-        return match[1] if match[1] == b"\\" else bytes([int(match[1], 16)])
-
-    if "\\" not in text:
-        return text
-    return re.sub(rb"\\([0-9A-F]{2}|\\)", byte, text.encode()).decode(errors="replace")
+    return {name: unescape("".join(value)) for name, *value in _ATTRIBUTE.findall(text)}
 
 
 @functools.lru_cache(maxsize=4096)

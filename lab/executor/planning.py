@@ -2,35 +2,25 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from lab.executor import arithmetic, blocks, offsets, ptx
+from lab.executor.cards import current_card
 from lab.executor.faults import unsupported
 from lab.executor.formats import HELD, STORED
-from lab.executor.frontend import is_mark
-from lab.executor.ir import ENTRY, Block, Cost, Module, Op, Region, walk
+from lab.executor.internals.marks import is_mark
+from lab.executor.ir import ENTRY, Block, Cost, Module, Op, Plan, Region, walk
 
 # The lanes of a batch's widest value. More would not stay in the CPU's cache; fewer would spend
 # the time in Python. In a while loop, a batch also waits for its slowest program.
 BATCH_LANES = 1 << 18
 LOOPING_BATCH_LANES = 1 << 15
-# An H100 holds 1 to 32 programs on each of its 132 SMs, fewer as their blocks grow. Programs that
-# all wait for one beyond those would wait for ever there too.
-FEWEST_RESIDENT, MOST_RESIDENT, RESIDENT_LANES = 132, 32 * 132, 1 << 24
+# An SM holds at least one program, and more as their blocks shrink. Programs that all wait for one
+# beyond those would wait for ever on the card too.
+RESIDENT_LANES = 1 << 24
 
 _ACCESSES = ("load", "store", "atomic_rmw", "atomic_cas", "atomic_load", "atomic_store")
 _INTEGER = {*arithmetic.SIGNED, *arithmetic.UNSIGNED, *arithmetic.BITWISE}
 _FLOATING = {*arithmetic.FLOATING, "clampf", "extern_elementwise"}
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    module: Module
-    batch: int  # programs that run in lockstep
-    waits: bool  # a program may wait for another
-    resident: int  # programs that may be waiting at once
-    casts_pointers: bool  # if not, every address is a multiple of its element's size
-    least_lanes: int  # of the accesses that every program makes
 
 
 def plan(module: Module) -> Plan:
@@ -50,7 +40,8 @@ def plan(module: Module) -> Plan:
     waits = any(op.polls or op.name == "atomic_poll" for op in ops)
     certain = [op for op in module.kernel[ENTRY].ops if op.name in _ACCESSES]
     least_lanes = sum(op.inputs[0].lanes for op in certain)
-    resident = min(max(RESIDENT_LANES // widest, FEWEST_RESIDENT), MOST_RESIDENT)
+    card = current_card()
+    resident = min(max(RESIDENT_LANES // widest, card.sms), card.sms * card.programs_per_sm)
     casts_pointers = any(map(_casts_pointer, ops))
     return Plan(module, 1 if waits else batch, waits, resident, casts_pointers, least_lanes)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lab.executor import bounds
 from lab.executor.cards import WARP_SIZE
-from lab.executor.events import MemoryEvent
+from lab.executor.events import MemoryEvent, RefusedAccess
 from lab.executor.faults import Fault, unsupported
 from lab.executor.formats import spread
 from lab.executor.frames import Frame
@@ -122,8 +122,7 @@ def _read(frame: Frame, op: Op, addresses: np.ndarray) -> np.ndarray:
             "starts with whatever an earlier program left there.",
             "Call ptx.clear_slots on every slot, then tl.debug_barrier(), before counting.",
         )
-        fault.access, fault.offsets = event, np.unique(event.lanes.offsets[uncleared])
-        raise fault
+        raise RefusedAccess(fault, event, np.unique(event.lanes.offsets[uncleared]))
     event.values = found.astype(np.int32)
     frame.batch.run.observer.accessed(event)
     return event.values

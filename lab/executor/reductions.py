@@ -6,7 +6,7 @@ import numpy as np
 
 from lab.executor.blocks import whole
 from lab.executor.frames import Frame
-from lab.executor.frontend import is_mark
+from lab.executor.internals.marks import is_mark
 from lab.executor.ir import ENTRY, Module, Op, Region
 
 # Runs the op's region on each lane of some arrays, whose first axis is the programs'.

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lab.executor.cards import using_card
 from lab.executor.compiling import with_marks
 from lab.executor.events import Call
-from lab.executor.frontend import Mark
+from lab.executor.hook import executing
+from lab.executor.internals.marks import Mark
 from lab.executor.ir import Cost
 from lab.executor.memory import Memory, overlapping
 
@@ -15,10 +17,11 @@ from lab.executor.memory import Memory, overlapping
 @dataclass(frozen=True, eq=False)
 class Replay:
     call: Call
-    contents: Sequence[np.ndarray]  # the bytes of each of the call's buffers, when first seen
+    contents: Sequence[np.ndarray] | None  # each buffer's bytes when first seen; None if too many
 
     def marked_call(self) -> tuple[Call, list[Mark]]:
         """A call that repeats the launch exactly, and reports each statement that it runs."""
+        assert self.contents is not None
         buffers = self.call.memory.buffers
         extents = [(buffer.address, buffer.address + len(buffer.bytes)) for buffer in buffers]
         # Buffers that overlapped must overlap again.
@@ -32,6 +35,7 @@ class Replay:
                 own[:] = contents
                 buffer = replace(buffer, bytes=own, storage=None)
             copies.append(buffer)
-        compiled, marks = with_marks(self.call.compiled, self.call.bound)
+        with using_card(self.call.compiled.card), executing():
+            compiled, marks = with_marks(self.call.compiled, self.call.bound)
         memory = Memory(copies[::-1], closed=True)
         return replace(self.call, compiled=compiled, memory=memory, cost=Cost()), marks

@@ -1,6 +1,19 @@
-"""Places in a kernel's source code."""
+"""Places in a kernel's source code, and how the compiler writes them."""
 
+import functools
+import linecache
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """A location as the compiler gives it."""
+
+    file: str
+    line: int
+    column: int
 
 
 @dataclass(frozen=True)
@@ -24,3 +37,39 @@ class Source:
 
     def holds(self, file: str, line: int) -> bool:
         return file == self.file and 0 <= line - self.first_line < len(self.lines)
+
+
+def site_at(sources: Sequence[Source], file: str, line: int) -> Site:
+    texts = (
+        source.lines[line - source.first_line] for source in sources if source.holds(file, line)
+    )
+    return Site(file, line, (line, 0), (next(texts, None) or linecache.getline(file, line)).strip())
+
+
+def location_reader(mlir: str) -> Callable[[str], tuple[Place, ...]]:
+    """From the inside of a `loc(...)` to where the op is written, then each call that led there."""
+    aliases = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", mlir, re.MULTILINE))
+
+    @functools.cache
+    def read(location: str) -> tuple[Place, ...]:
+        parts = re.findall(r'"([^"]*)":(\d+):(\d+)|(#loc\d*)', location)
+        places: list[Place] = []
+        for file, line, column, alias in parts if location.startswith("callsite") else parts[:1]:
+            places += (
+                read(aliases[alias]) if alias else [Place(unescape(file), int(line), int(column))]
+            )
+        return tuple(places)
+
+    return read
+
+
+def unescape(text: str, base: int = 16) -> str:
+    """A string's other bytes are written in hexadecimal in MLIR, and in octal in PTX."""
+
+    def byte(match: re.Match[bytes]) -> bytes:
+        return match[1] if match[1] == b"\\" else bytes([int(match[1], base)])
+
+    if "\\" not in text:
+        return text
+    escape = rb"\\([0-9A-F]{2}|\\)" if base == 16 else rb"\\([0-7]{3}|\\)"
+    return re.sub(escape, byte, text.encode()).decode(errors="replace")

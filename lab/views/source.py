@@ -1,5 +1,8 @@
 """Source code as HTML, with line numbers, coloured by the notebook's own theme."""
 
+import ast
+import re
+import textwrap
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -7,6 +10,7 @@ from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from lab.analysis.tracing.trace import Launch
+from lab.executor.source import Source
 from lab.views.theme import Part, counted, escape, heading, note
 
 MOST_PRINTED = 200
@@ -29,16 +33,39 @@ def source_view(launch: Launch) -> list[Part]:
     sites = {access.site for access in launch.accesses}
     for source in launch.sources:
         lines = {site.line for site in sites if source.holds(site.file, site.line)}
-        code = listing("\n".join(source.lines), source.first_line, lines)
-        if source is not launch.sources[0]:
-            summary = f"<summary>the helper <b>{escape(source.name)}</b></summary>"
-            code = f'<details class="kl-helper"{" open" * bool(lines)}>{summary}{code}</details>'
-        parts.append(code)
+        parts.append(function_listing(source, lines, folded=source is not launch.sources[0]))
     if printed := launch.printed:
         title = f"tl.device_print: {counted(len(printed), 'line')}"
         title += f", of which the first {MOST_PRINTED}" * (len(printed) > MOST_PRINTED)
         parts += [heading(title), listing("\n".join(printed[:MOST_PRINTED]), short=True)]
     return parts
+
+
+def function_listing(source: Source, focus: Collection[int] = (), *, folded: bool) -> str:
+    """A function as the tutorials would write it. A `folded` one opens if it has a focus."""
+    code = listing(textwrap.dedent("\n".join(source.lines)), source.first_line, focus)
+    summary = f"<summary>the helper <b>{escape(source.name)}</b></summary>"
+    opened = " open" * bool(focus)
+    return f'<details class="kl-helper"{opened}>{summary}{code}</details>' if folded else code
+
+
+def _without_annotations(text: str) -> str:
+    """Only tl.constexpr means anything to a reader. Every line keeps its number."""
+    try:
+        function = ast.parse(text).body[0]
+    except (SyntaxError, IndexError):  # a few lines of a function, or what a kernel printed
+        return text
+    if not isinstance(function, ast.FunctionDef):
+        return text
+    arguments = (node for node in ast.walk(function.args) if isinstance(node, ast.arg))
+    notes = [node for node in (*(each.annotation for each in arguments), function.returns) if node]
+    lines = text.encode().split(b"\n")  # ast counts columns in bytes
+    for node in sorted(notes, key=lambda node: -node.col_offset):
+        if node.lineno == node.end_lineno and "constexpr" not in ast.unparse(node):
+            line = lines[node.lineno - 1]
+            before = re.sub(rb"\s*(:|->)\s*$", b"", line[: node.col_offset])
+            lines[node.lineno - 1] = before + line[node.end_col_offset :]
+    return b"\n".join(lines).decode()
 
 
 def listing(
@@ -53,7 +80,7 @@ def listing(
     lines = "".join(
         f'<span class="kl-line{" kl-focus" if number in focus else ""}">'
         f'<span class="kl-number">{number}</span>{line}</span>'
-        for number, line in enumerate(_highlighted(text), first_line)
+        for number, line in enumerate(_highlighted(_without_annotations(text)), first_line)
     )
     return f'<pre class="kl-source{" kl-faulty" * faulty}{" kl-short" * short}">{lines}</pre>'
 

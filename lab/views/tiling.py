@@ -12,7 +12,6 @@ from lab.views.placement import Placement, Window
 from lab.views.rasters import Raster, blank, rasters_figure, records, translucent
 
 MOST_TENSORS = 8
-DEFAULT_WARPS = 4
 VERBS = {"load": "loads", "store": "stores", "atomic": "updates (atomic)"}
 
 # What a cell's value means. 0 is untouched, and 1 to 3 are the kinds of access. So are the three
@@ -52,7 +51,7 @@ def tiling_view(launch: Launch, program: int = 0, clickable: bool = False) -> li
 def _grid(launch: Launch) -> str:
     sizes = [str(size) for size in launch.grid if size != 1]
     shape = f" ({'×'.join(sizes)})" * (len(sizes) > 1)
-    warps = theme.counted(launch.kwargs.get("num_warps") or DEFAULT_WARPS, "warp")
+    warps = theme.counted(launch.warps, "warp")
     block = max((access.block for access in launch.accesses), key=math.prod)
     blocks = f", with blocks of {'×'.join(map(str, block))}" * bool(block)
     return f"{theme.counted(launch.programs, 'program')}{shape} of {warps}{blocks}."

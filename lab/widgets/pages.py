@@ -11,6 +11,7 @@ import triton
 from lab.analysis import costs
 from lab.analysis.compiler.coalescing import coalescing
 from lab.analysis.compiler.reporting import report_of
+from lab.analysis.tracing.reruns import rerun_of
 from lab.analysis.tracing.stepping import steps
 from lab.analysis.tracing.trace import Launch, Trace
 from lab.executor.cards import CARDS
@@ -127,7 +128,7 @@ def _masks(launch: Launch, pick: Picker) -> list[theme.Part]:
 
 
 def _steps(launch: Launch, pick: Picker) -> list[theme.Part]:
-    if launch.replay is None:
+    if rerun_of(launch).contents is None:
         advice = "Trace it on fewer than a million elements in all."
         return [theme.note(f"This launch is too large to step through. {advice}", "warning")]
     program = pick.number("program", launch.programs)

@@ -1,7 +1,6 @@
 """`lab.show`: one thing as a picture, with no knobs."""
 
 import inspect
-import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,13 +9,22 @@ import ipywidgets
 from kernels.variants import Variant
 from lab.analysis.compiler.report import Report
 from lab.analysis.tracing.trace import Trace
-from lab.executor.jit import is_jitted
+from lab.executor import dependencies_of
+from lab.executor.internals.functions import (
+    LIBRARY,
+    is_jit,
+    is_kernel,
+    plain_kernel,
+    python_function,
+    source_of,
+)
+from lab.executor.source import Source
 from lab.subjects.ops import OPS, find_op
 from lab.subjects.ops.op import Op
 from lab.tuning.replay import recorded, replay
 from lab.views import theme
 from lab.views.compile_report import report_view
-from lab.views.source import listing
+from lab.views.source import function_listing
 from lab.views.timing import ladder_view
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, Panel
@@ -41,7 +49,7 @@ def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget
     if isinstance(reports, list | tuple) and all(isinstance(each, Report) for each in reports):
         _refuse(view, picks.keys() - {"line"}, "a compile report")
         return _reports(reports, picks.get("line"))
-    if isinstance(thing, Variant) or inspect.isfunction(_plain(thing)):
+    if isinstance(thing, Variant) or is_kernel(thing) or inspect.isfunction(python_function(thing)):
         _refuse(view, picks.keys(), "source code")
         return _source(thing)
     raise TypeError(
@@ -88,24 +96,20 @@ def _reports(reports: Sequence[Report], line: int | None) -> FigureView:
 
 
 def _source(thing: Any) -> FigureView:
-    """Each function, then the jitted helpers that it calls from its own module."""
-    roots = list(map(_plain, thing.kernels if isinstance(thing, Variant) else [thing]))
-    functions = dict.fromkeys(each for root in roots for each in _with_helpers(root, []))
-    sources = map(inspect.getsourcelines, functions)
-    parts = [listing(textwrap.dedent("".join(lines)), first) for lines, first in sources]
+    """Each function, then every helper that it calls, other than Triton's own."""
+    roots = list(map(plain_kernel, thing.kernels if isinstance(thing, Variant) else [thing]))
+    walks = (dependencies_of(root, skips=lambda file: file.startswith(LIBRARY)) for root in roots)
+    functions = {id(each): each for walk in walks for each in walk.functions}
+    homes = {python_function(root).__module__ for root in roots}
+    parts = [
+        function_listing(_text(each), folded=python_function(each).__module__ not in homes)
+        for each in functions.values()
+    ]
     return FigureView(*parts, text=f"<source of {', '.join(root.__name__ for root in roots)}>")
 
 
-def _plain(function: Any) -> Any:
-    """The Python function under autotune, heuristics and jit."""
-    return _plain(function.fn) if hasattr(function, "fn") else function
-
-
-def _with_helpers(function: Any, found: list[Any]) -> list[Any]:
-    found.append(function)
-    for name in function.__code__.co_names:
-        if is_jitted(called := function.__globals__.get(name)):
-            helper = _plain(called)
-            if helper.__module__ == function.__module__ and helper not in found:
-                _with_helpers(helper, found)
-    return found
+def _text(function: Any) -> Source:
+    if is_jit(function):
+        return source_of(function)
+    lines, first = inspect.getsourcelines(function)
+    return Source(function.__name__, "", first, tuple(line.rstrip("\n") for line in lines))

@@ -7,17 +7,16 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from lab.executor import intercepting
+from lab.executor import Handler, intercepting
 
 aten = torch.ops.aten
 COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
-Handler = Callable[[Any, Any, Sequence[Any], Mapping[str, Any]], None]
 
 
 def dry_run(
     handler: Handler, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:
-    """Call `fn`, sending each launch to `handler(kernel, grid, args, kwargs)`."""
+    """Call `fn`, sending each launch to `handler(kernel, grid, bound)`."""
     with intercepting(handler), _DryRun(tensors_in(args, kwargs)):
         fn(*args, **kwargs)
 

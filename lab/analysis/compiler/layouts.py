@@ -77,8 +77,11 @@ def _bits(layout: dict[str, Any], shape: tuple[int, ...]) -> dict[str, list[int]
             return _bits(parent, (*shape[:axis], 1, *shape[axis:]))
         case {"kind": "linear"}:
             sources = {"register": "register", "thread": "lane", "warp": "warp"}
+            # Under a slice, the steps along the axis that was cut make copies.
             return {
-                owner: [int(np.ravel_multi_index(basis, shape)) for basis in layout[key]]
+                owner: [
+                    int(np.ravel_multi_index(basis, shape, mode="wrap")) for basis in layout[key]
+                ]
                 for owner, key in sources.items()
             }
         case {"kind": "blocked", "order": order}:

@@ -1,6 +1,5 @@
 """Read TTGIR and PTX: the source line of each instruction, and the accesses to global memory."""
 
-import functools
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -8,9 +7,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from lab.analysis.compiler.layouts import parse_layout, scalar_layout
-from lab.analysis.compiler.report import MemorySite, Place, SourceLine
-from lab.executor.dependencies import is_library
-from lab.executor.source import Source
+from lab.analysis.compiler.report import MemorySite, SourceLine
+from lab.executor import is_library
+from lab.executor.source import Place, Source, location_reader, unescape
 
 Kind = Literal["load", "store", "atomic"]
 TTGIR_KINDS: dict[str, Kind] = {
@@ -89,17 +88,7 @@ def memory_sites(ttgir: str, ptx: str, warps: int) -> tuple[MemorySite, ...]:
 
 
 def ttgir_instructions(ttgir: str) -> Iterator[Instruction]:
-    aliases = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", ttgir, re.MULTILINE))
-
-    @functools.cache
-    def resolve(location: str) -> tuple[Place, ...]:
-        location = aliases.get(location, location)
-        if place := re.match(r'"([^"]*)":(\d+):(\d+)', location):
-            return (Place(_unescape(place[1], 16), int(place[2]), int(place[3])),)
-        parts = re.findall(r"#loc\d*", location)
-        parts = parts if location.startswith("callsite") else parts[:1]
-        return tuple(place for part in parts for place in resolve(part))
-
+    resolve = location_reader(ttgir)
     opened = []  # an op with a body has its location after the closing brace
     for line in map(str.strip, ttgir.splitlines()):
         text, _, location = line.rpartition(" loc(")
@@ -113,7 +102,7 @@ def ttgir_instructions(ttgir: str) -> Iterator[Instruction]:
 
 
 def ptx_instructions(ptx: str) -> Iterator[Instruction]:
-    files = {n: _unescape(name, 8) for n, name in re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx)}
+    files = {n: unescape(name, 8) for n, name in re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx)}
     files |= {Path(file).name: file for file in files.values()}
     chains: dict[Place, tuple[Place, ...]] = {}
     places: tuple[Place, ...] = ()
@@ -150,10 +139,3 @@ def _global_accesses(ptx: str) -> Iterator[tuple[Kind, tuple[Place, ...], str, i
         elif kind := re.search(r"(?:\.v(\d))?\.[a-z]+(\d+)(?:x(\d))?$", opcode):
             vector, bits, packed = map(int, kind.groups("1"))
             yield PTX_KINDS[family], places, opcode, vector * packed * bits // 8
-
-
-def _unescape(name: str, base: int) -> str:
-    """A file name's other bytes are written in hexadecimal in MLIR, and in octal in PTX."""
-    escape = rb"\\([0-9A-F]{2})" if base == 16 else rb"\\([0-7]{3})"
-    raw = re.sub(escape, lambda digits: bytes([int(digits[1], base)]), name.encode())
-    return raw.decode(errors="replace")

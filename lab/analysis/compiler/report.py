@@ -2,17 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from lab.analysis.compiler.layouts import Layout
 from lab.analysis.compiler.occupancy import Occupancy
 from lab.executor.cards import Card
-
-
-class Place(NamedTuple):
-    file: str
-    line: int
-    column: int
+from lab.executor.source import Place
 
 
 @dataclass(frozen=True)

@@ -2,28 +2,30 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import triton
 
-from lab.analysis.compiler import adapter
 from lab.analysis.compiler.dry_run import dry_run, tensors_in
 from lab.analysis.compiler.forked import ChildFailed, run_forked
 from lab.analysis.compiler.listing import memory_sites, source_lines
 from lab.analysis.compiler.occupancy import occupancy
 from lab.analysis.compiler.report import Problem, Report
+from lab.analysis.tracing.reruns import rerun_of
 from lab.analysis.tracing.trace import Launch
+from lab.executor import Bound, Dependencies, dependencies_of, executing, is_library
 from lab.executor.cards import (
     MAX_WARPS_PER_PROGRAM,
     REGISTERS_PER_SM,
     WARP_SIZE,
     Card,
-    find_card,
-    installed_card,
+    current_card,
+    using_card,
 )
-from lab.executor.frontend import blame, source_of
+from lab.executor.internals import backend, frontend
+from lab.executor.internals.functions import is_kernel, source_of
 
 COMPILE_SECONDS = 120
 MAX_LAUNCHES = 10_000
@@ -35,54 +37,74 @@ def compile_report(
     """Compile each kernel that `fn(*args, **kwargs)` launches, run none, and report on each launch.
 
     Tensors may be on the CPU, on a GPU, or on the meta device, where they take no memory.
-    `card` is "H100", "A100", "L4" or "RTX 4090"; by default it is the card that the
+    `card` is a name such as "H100", "B200" or "RTX 4090"; by default it is the card that the
     tensors are on, or else the H100. A launch that the card would refuse has a `.problem`.
     """
-    if hasattr(fn, "warmup") or not callable(fn):
+    if is_kernel(fn) or not callable(fn):
         raise TypeError(
             f"compile_report needs a function that launches a kernel, not {fn!r}; "
             "try compile_report(lambda: kernel[grid](x, out, BLOCK=128))"
         )
-    chosen = None if card is None else find_card(card)
     reports: list[Report] = []
 
-    def note(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def note(kernel: Any, grid: tuple[int, ...], bound: Bound) -> None:
         if len(reports) == MAX_LAUNCHES:
             raise RuntimeError(
                 f"compile_report stops at {MAX_LAUNCHES:,} launches. It runs no kernel, so a loop "
                 "that waits for a kernel's result never ends; pass a function that launches once"
             )
-        reports.append(_report(kernel, grid, args, kwargs, chosen or _card_under(args, kwargs)))
+        with using_card(card_under(bound.named)):
+            reports.append(report_on(kernel, grid, bound))
 
-    dry_run(note, fn, args, kwargs)
+    with using_card(card), using_card(card_under(args, kwargs)):
+        dry_run(note, fn, args, kwargs)
     return reports
 
 
 def report_of(launch: Launch, card: str | Card | None = None) -> Report:
-    """The report of a launch that was traced."""
-    return _report(launch.kernel, launch.grid, launch.args, launch.kwargs, find_card(card))
+    """The report of a launch that was traced, by default for the card that it was traced for."""
+    with using_card(card or launch.card):
+        call = rerun_of(launch).call
+        return report_on(call.kernel, call.grid, call.bound)
 
 
-def _card_under(*arguments: Any) -> Card:
-    devices = [tensor.device for tensor in tensors_in(arguments) if tensor.is_cuda]
-    return installed_card(devices[0]) if devices else find_card(None)
+def card_under(*arguments: Any) -> Card | None:
+    """The current card as the first GPU among the arguments decides it; None if there is none."""
+    return next((current_card(x.device) for x in tensors_in(arguments) if x.is_cuda), None)
 
 
-def _report(
-    kernel: Any, grid: tuple[int, ...], args: Sequence[Any], kwargs: Mapping[str, Any], card: Card
-) -> Report:
+@dataclass(frozen=True)
+class _Specialisation:
+    """A kernel with the types, alignments and constants of one launch. Equal ones compile alike."""
+
+    key: tuple[Any, ...]
+    card: Card
+    dependencies: Dependencies = field(compare=False)
+    source: Any = field(compare=False)
+    options: Any = field(compare=False)
+
+
+def report_on(kernel: Any, grid: tuple[int, ...], bound: Bound) -> Report:
+    """One launch on the current card."""
+    card = current_card()
     try:
-        launch = adapter.specialise(kernel, args, kwargs, card.capability)
+        source, options = frontend.specialise(kernel, bound)
     except (AssertionError, KeyError, TypeError, ValueError) as error:
         return Report(kernel.__name__, grid, card, Problem("does-not-compile", str(error)))
-    report = replace(_compiled(launch, card), name=kernel.__name__, grid=grid)
-    return replace(report, problem=report.problem or _refusal(report))
+    # By identity, which `dependencies` keeps alive: a notebook can redefine any of them.
+    dependencies = dependencies_of(kernel, bound.named.values())
+    named = (*dependencies.functions, *(value for _, _, value in dependencies.bindings))
+    key = tuple(map(id, named)), repr(bound.kinds), repr(options)
+    report = _compiled(_Specialisation(key, card, dependencies, source, options))
+    return replace(
+        report, name=kernel.__name__, grid=grid, problem=report.problem or _refusal(report)
+    )
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(launch: adapter.Specialisation, card: Card) -> Report:
+def _compiled(launch: _Specialisation) -> Report:
     """All of a report that does not depend on the grid."""
-    binary = _binary(launch)
+    binary, card = _binary(launch), launch.card
     if isinstance(binary, Problem):
         return Report("", (), card, binary)
     sources = [source_of(function) for function in launch.dependencies.functions]
@@ -97,22 +119,26 @@ def _compiled(launch: adapter.Specialisation, card: Card) -> Report:
     )
 
 
-def _binary(launch: adapter.Specialisation) -> adapter.Binary | Problem:
-    def attempt() -> adapter.Binary | tuple[str, int | None]:
+def _binary(launch: _Specialisation) -> backend.Binary | Problem:
+    functions = launch.dependencies.functions
+
+    def attempt() -> backend.Binary | tuple[str, int | None]:
         try:
-            return adapter.compile_binary(launch)
+            return backend.compile_binary(launch.source, launch.options, functions, is_library)
         except triton.CompilationError as error:
-            _, line, reason = blame(error, launch.dependencies.functions)
+            _, line, reason = frontend.blame(error, functions)
             return reason, line
         except Exception as error:
             return str(error), None
 
+    backend.prepare(launch.card)
     try:
-        result, printed = run_forked(attempt, COMPILE_SECONDS)
+        with executing():  # for tl.target_info
+            result, printed = run_forked(attempt, COMPILE_SECONDS)
     except ChildFailed as failure:
         advice = "Smaller blocks, more warps or less unrolling give it less to do."
         return Problem("does-not-compile", f"the compiler {failure}. {advice}")
-    return result if isinstance(result, adapter.Binary) else _rejection(*result, printed)
+    return result if isinstance(result, backend.Binary) else _rejection(*result, printed)
 
 
 def _rejection(reason: str, line: int | None, printed: str) -> Problem:

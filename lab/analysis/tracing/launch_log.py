@@ -2,19 +2,29 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from lab.analysis.tracing.reruns import keep_rerun
 from lab.analysis.tracing.trace import Access, Arithmetic, Launch, Tensor, Turn
-from lab.executor.arrays import extremes
-from lab.executor.events import Call, Loop, MemoryEvent
-from lab.executor.formats import as_dtype, numeric, spread, unsigned
-from lab.executor.ir import Type
-from lab.executor.lanes import Lanes
-from lab.executor.launching import tensors_in
-from lab.executor.memory import Buffer
-from lab.executor.offsets import Value, dense
-from lab.executor.replaying import Replay
+from lab.executor import (
+    Buffer,
+    Call,
+    Lanes,
+    Loop,
+    MemoryEvent,
+    Replay,
+    Type,
+    Value,
+    as_dtype,
+    dense,
+    extremes,
+    numeric,
+    spread,
+    tensors_in,
+    unsigned,
+)
 from lab.executor.source import Site
 
 MOST_VALUES = 1 << 22  # lanes of one launch whose values are kept
@@ -76,22 +86,30 @@ class LaunchLog:
         scalars = {name: x for name, x in call.bound.named.items() if not list(tensors_in([x]))}
         contents = [self._before[buffer] for buffer in call.memory.buffers]
         whole = self.small and all(x is not None for x in contents)
-        return Launch(
+        launch = Launch(
             name=call.kernel.__name__,
             grid=call.grid,
+            warps=call.compiled.warps,
+            card=call.compiled.card,
             tensors=tensors,
-            scalars=scalars,
+            scalars={name: _plain(x) for name, x in scalars.items()},
             accesses=tuple(self.accesses),
             turns=tuple(self.turns),
             arithmetic=Arithmetic(cost.floating, cost.integer, cost.dot),
             sources=call.compiled.sources,
             printed=tuple(self.printed),
             finished=finished,
-            kernel=call.kernel,
-            args=call.args,
-            kwargs=call.kwargs,
-            replay=Replay(call, [x for x in contents if x is not None]) if whole else None,
         )
+        keep_rerun(launch, Replay(call, [x for x in contents if x is not None] if whole else None))
+        return launch
+
+
+def _plain(value: Any) -> Any:
+    """A constexpr may be a function or any other object, of which a trace keeps the name."""
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    is_plain = isinstance(value, int | float | str | None)
+    return value if is_plain else getattr(value, "__name__", None) or str(value)
 
 
 def _working(

@@ -10,8 +10,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from lab.executor.events import Call, Loop
-from lab.executor.faults import Fault, name_program
+from lab.executor import Call, Fault, Loop, name_program
 
 MOST_ELEMENTS = 1 << 25  # of one tensor
 MOST_LANES = 1 << 27  # of all the accesses of a trace

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lab.analysis.tracing.trace import Access, Tensor
-from lab.executor.arrays import distinct
+from lab.executor import distinct
 
 _RELEASING, _ACQUIRING = ("release", "acq_rel"), ("acquire", "acq_rel")
 

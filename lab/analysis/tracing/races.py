@@ -12,11 +12,7 @@ import numpy as np
 
 from lab.analysis.tracing.ordering import Ordering
 from lab.analysis.tracing.trace import Access, Finding, Launch
-from lab.executor.arrays import distinct
-from lab.executor.bounds import VERBS
-from lab.executor.faults import name_lane, name_program
-from lab.executor.lanes import Lanes
-from lab.executor.memory import overlapping
+from lab.executor import VERBS, Lanes, distinct, name_lane, name_program, overlapping
 
 MOST_FINDINGS = 3  # of one launch; one mistake often shows at several pairs of lines
 CHUNK = 1 << 17  # touches that are paired up at a time, which bounds the memory

@@ -8,16 +8,28 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lab.analysis.tracing.launch_log import access_of
+from lab.analysis.tracing.reruns import rerun_of
 from lab.analysis.tracing.trace import Access, Launch, Step, Variable, Walk
-from lab.executor import Fault, frontend
-from lab.executor.compiling import site_at
-from lab.executor.events import Call, Loop, MemoryEvent, Observer
-from lab.executor.formats import numeric, spread, unsigned
-from lab.executor.ir import Op, Type
-from lab.executor.memory import SPACE, owners_of
-from lab.executor.offsets import Value
-from lab.executor.scheduling import run_programs
-from lab.executor.source import Site
+from lab.executor import (
+    SPACE,
+    Call,
+    Fault,
+    Loop,
+    Mark,
+    MemoryEvent,
+    Observer,
+    Op,
+    RefusedAccess,
+    Type,
+    Value,
+    mark_number,
+    numeric,
+    owners_of,
+    run_programs,
+    spread,
+    unsigned,
+)
+from lab.executor.source import Site, site_at
 
 MOST_STEPS = 2000
 MOST_VALUES = 1 << 24  # of all the variables of a walk
@@ -39,12 +51,13 @@ def steps(launch: Launch, program: int) -> Walk:
     """
     if not 0 <= program < launch.programs:
         raise ValueError(f"{launch.name} has programs 0 to {launch.programs - 1}, not {program}")
-    if launch.replay is None:
+    replay = rerun_of(launch)
+    if replay.contents is None:
         raise ValueError(
             f"this launch of {launch.name} is too large to step through; "
             "trace it on fewer than a million elements in all"
         )
-    call, marks = launch.replay.marked_call()
+    call, marks = replay.marked_call()
     walker = _Walker(launch, call, marks, program)
     try:
         with contextlib.suppress(_Enough):
@@ -78,9 +91,7 @@ class _Entry:
 
 
 class _Walker(Observer):
-    def __init__(
-        self, launch: Launch, call: Call, marks: Sequence[frontend.Mark], program: int
-    ) -> None:
+    def __init__(self, launch: Launch, call: Call, marks: Sequence[Mark], program: int) -> None:
         self._launch, self._call, self._marks, self._program = launch, call, marks, program
         self.entries: list[_Entry] = []
         self.complete = False
@@ -105,20 +116,20 @@ class _Walker(Observer):
         row = int(np.searchsorted(programs, self._program))
         if row == len(programs) or programs[row] != self._program:
             return
-        mark = self._marks[frontend.mark_number(op)]
-        statement, function = mark.statement, mark.function
+        mark = self._marks[mark_number(op)]
+        statement = mark.statement
         if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
             return  # a docstring
         compound = isinstance(statement, _COMPOUND)
         lines = statement.lineno, statement.end_lineno or statement.lineno
-        first, last = (frontend.line_of(function, line) for line in lines)
-        site = site_at(self._launch.sources, frontend.source_of(function).file, first)
+        first, last = (mark.line_offset + line for line in lines)
+        site = site_at(self._launch.sources, mark.source.file, first)
         if isinstance(statement, _COMPOUND):
             previous = self.entries[-1].site if self.entries else site
             ran_a_branch = previous.file == site.file and first <= previous.line <= last
             if not mark.entering and isinstance(statement, ast.If | ast.With) and ran_a_branch:
                 return
-            last = max(first, frontend.line_of(function, statement.body[0].lineno) - 1)
+            last = max(first, mark.line_offset + statement.body[0].lineno - 1)
 
         variables = {name: _constant(name, x) for name, x in mark.constants.items()}
         for (name, dtype), x, kind in zip(mark.tensors, values, op.inputs, strict=True):
@@ -126,7 +137,7 @@ class _Walker(Observer):
         variables = {name: variables[name] for name in mark.names}
         assigned = _set_by_header(mark, variables) if compound else mark.assigned
         returns = isinstance(statement, ast.Return)
-        self._add(_Entry(site, last, function.__name__, turn, variables, assigned, returns))
+        self._add(_Entry(site, last, mark.source.name, turn, variables, assigned, returns))
 
     def turned(
         self,
@@ -150,7 +161,7 @@ class _Walker(Observer):
 
     def failed(self, fault: Fault) -> None:
         """End on the line that stopped the launch, with the access that was refused."""
-        if fault.access is not None:
+        if isinstance(fault, RefusedAccess):
             self.accessed(fault.access)
         involved = self._pending or fault.program in (None, self._program)
         self.complete = bool(involved) and fault.kind != "runaway"
@@ -198,7 +209,7 @@ def _same(a: Variable, b: Variable) -> bool:
     return alike and a.values.tobytes() == b.values.tobytes()
 
 
-def _set_by_header(mark: frontend.Mark, variables: dict[str, Variable]) -> tuple[str, ...]:
+def _set_by_header(mark: Mark, variables: dict[str, Variable]) -> tuple[str, ...]:
     statement = mark.statement
     if isinstance(statement, ast.FunctionDef):
         return tuple(variables)

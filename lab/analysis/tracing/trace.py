@@ -1,4 +1,4 @@
-"""What a trace holds: plain frozen data.
+"""What a trace holds: plain frozen data, which pickles.
 
 Conventions:
 
@@ -18,7 +18,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lab.executor.lanes import Lanes
+from lab.executor import Lanes
+from lab.executor.cards import Card
 from lab.executor.source import Site, Source
 
 AccessKind = Literal["load", "store", "atomic"]
@@ -171,6 +172,8 @@ class Arithmetic:
 class Launch:
     name: str
     grid: tuple[int, int, int]
+    warps: int = field(repr=False)  # of each program
+    card: Card = field(repr=False)
     tensors: Mapping[str, Tensor] = field(repr=False)  # in the order of the kernel's arguments
     scalars: Mapping[str, Any] = field(repr=False)  # the other arguments, constexprs included
     accesses: tuple[Access, ...] = field(repr=False)
@@ -179,13 +182,6 @@ class Launch:
     sources: tuple[Source, ...] = field(repr=False)  # the kernel, then the helpers that it calls
     printed: tuple[str, ...] = field(repr=False)  # the lines of tl.device_print
     finished: bool = field(repr=False)  # False if a finding stopped it
-    # `kernel[grid](*args, **kwargs)` repeats the launch. The kernel is the plain @triton.jit
-    # function: what autotune and heuristics chose is in kwargs.
-    kernel: Any = field(repr=False)
-    args: tuple[Any, ...] = field(repr=False)
-    kwargs: Mapping[str, Any] = field(repr=False)
-    # What lab.analysis.tracing.stepping needs to run the launch again; None if the launch is large.
-    replay: Any = field(default=None, repr=False)
 
     @property
     def programs(self) -> int:
@@ -255,13 +251,6 @@ class Trace:
         launches = [f"{launch.name} on a grid of {launch.grid}" for launch in self.launches]
         findings = [f"\n{finding}" for finding in self.findings]
         return "\n".join([*(launches or ["No launches."]), *(findings or ["No findings."])])
-
-    def _ipython_display_(self) -> None:
-        from IPython.display import display
-
-        import lab
-
-        display(lab.show(self))
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,11 +14,19 @@ from lab.analysis.tracing.limits import MOST_ELEMENTS, Meter, TooLarge, Usage, t
 from lab.analysis.tracing.races import find_races
 from lab.analysis.tracing.trace import Finding, Launch, Trace
 from lab.analysis.tracing.unwritten import Unwritten
-from lab.executor import Fault, executing, frontend
-from lab.executor.arrays import distinct
-from lab.executor.events import Call, Loop, MemoryEvent, Observer
-from lab.executor.launching import tensors_in
-from lab.executor.offsets import Value
+from lab.executor import (
+    Call,
+    Fault,
+    Loop,
+    MemoryEvent,
+    Observer,
+    RefusedAccess,
+    Value,
+    distinct,
+    executing,
+    tensors_in,
+)
+from lab.executor.internals.functions import is_kernel
 
 # Values, and with them stepping, are kept for launches of up to this many elements in all tensors,
 SMALL_LAUNCH = 1 << 20
@@ -33,7 +41,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
     Errors of fn's own Python code are raised as usual. An input past the limits in
     docs/executor.md raises a ValueError that says how to shrink it.
     """
-    if frontend.is_kernel(fn) or not callable(fn):
+    if is_kernel(fn) or not callable(fn):
         raise TypeError(
             f"lab.trace needs a function that launches a kernel, but got {type(fn).__name__}; "
             "try lab.trace(launcher, x), or lab.trace(kernel[grid], x, out, n, BLOCK=128)"
@@ -104,15 +112,15 @@ class _Tracer(Observer):
         elements = sum(buffer.span for buffer in call.memory.buffers)
         small = elements <= SMALL_LAUNCH and self._kept + elements <= MOST_KEPT
         self._kept += elements * small
-        self._recording, self._running = LaunchLog(call, small), True
+        self._log, self._running = LaunchLog(call, small), True
         # By source line: the first guilty access, its lanes, and the offsets of all.
         self._garbage_reads: dict[Any, tuple[int, np.ndarray, list[np.ndarray]]] = {}
 
     def accessed(self, event: MemoryEvent) -> None:
         self._meter.accessed(event.lanes.size)
-        access = self._recording.add_access(event)
+        access = self._log.add_access(event)
         if (guilty := uninitialised.follow(self.unwritten, event)) is not None:
-            line, position = (access.site.line, access.tensor), len(self._recording.accesses) - 1
+            line, position = (access.site.line, access.tensor), len(self._log.accesses) - 1
             *_, offsets = self._garbage_reads.setdefault(line, (position, guilty, []))
             offsets.append(distinct(event.lanes.offsets[guilty]))
 
@@ -129,11 +137,11 @@ class _Tracer(Observer):
     ) -> None:
         lanes = 0
         if len(programs):
-            lanes = 8 * self._recording.add_turn(loop, turn, programs, before, after).packed.size
+            lanes = 8 * self._log.add_turn(loop, turn, programs, before, after).packed.size
         self._meter.turned(loop, turn[-1] + 1, int(programs[0]) if len(programs) else 0, lanes)
 
     def printed(self, line: str) -> None:
-        self._recording.printed.append(line)
+        self._log.printed.append(line)
         super().printed(line)
 
     def retired(self, programs: np.ndarray) -> None:
@@ -149,21 +157,22 @@ class _Tracer(Observer):
             raise _Stopped
         self.stopped = True
         number = position = tensor = None
-        causes = []
+        causes, refused = [], fault if isinstance(fault, RefusedAccess) else None
         if self._running:
             if fault.kind == "runaway" and not self._garbage_reads:
-                self._recording.cut_short()
-            if fault.access is not None:
-                position = len(self._recording.accesses)
-                self._recording.add_access(fault.access)
+                self._log.cut_short()
+            if refused:
+                position = len(self._log.accesses)
+                self._log.add_access(refused.access)
             launch, number = self._close(finished=False), len(self.launches) - 1
-            tensor = launch.tensors[fault.access.buffer.name] if fault.access else None
+            tensor = launch.tensors[refused.access.buffer.name] if refused else None
             causes = self._garbage_findings()
         self._report(causes)
         # A garbage index, bound or lock leads to the others, and is the one to mend.
         if not causes or fault.kind == "unsupported":
             place = fault.site, number, fault.program, fault.lane, position, tensor
-            self._report([Finding(fault.kind, fault.problem, fault.remedy, *place, fault.offsets)])
+            offsets = refused.offsets if refused else np.zeros(0, np.int64)
+            self._report([Finding(fault.kind, fault.problem, fault.remedy, *place, offsets)])
         raise _Stopped
 
     def passed_through(self, name: str) -> None:
@@ -172,7 +181,7 @@ class _Tracer(Observer):
     def _close(self, finished: bool) -> Launch:
         self._running, self._usage = False, self._meter.usage()
         del self._meter  # it refers back to this, which would keep a dropped trace in memory
-        self.launches.append(self._recording.launch(finished))
+        self.launches.append(self._log.launch(finished))
         return self.launches[-1]
 
     def _garbage_findings(self) -> list[Finding]:

@@ -11,11 +11,7 @@ import torch
 from lab.analysis.tracing.launch_log import MOST_VALUES, tensor_of, values_of
 from lab.analysis.tracing.trace import Finding, Launch, Tensor
 from lab.analysis.tracing.unwritten import Unwritten, still_filled
-from lab.executor.arrays import distinct
-from lab.executor.bounds import VERBS
-from lab.executor.events import MemoryEvent
-from lab.executor.faults import name_lane, name_program
-from lab.executor.memory import buffer_of
+from lab.executor import VERBS, MemoryEvent, buffer_of, distinct, name_lane, name_program
 
 DEEPEST = 8  # containers within containers that are searched for tensors
 

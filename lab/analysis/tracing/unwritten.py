@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lab.analysis.tracing.limits import MOST_ELEMENTS
-from lab.executor.memory import Buffer, bytes_at, has_memory, span_of
+from lab.executor import Buffer, bytes_at, has_memory, span_of
 
 FILLER = 0xFF  # NaN in every float type, and -1 in an integer
 

@@ -58,7 +58,8 @@ def test_intercepted_launch_does_not_run_and_autotuning_leaves_no_choice_behind(
     with intercepting(lambda *launch: seen.append(launch)):
         assert filled() == [0, 0]
         tuned_total[lambda meta: (64 // meta["BLOCK"],)](torch.ones(64), torch.ones(1), 64)
-    kernel, grid, _, kwargs = seen[1]
+    kernel, grid, bound = seen[1]
+    kwargs = {**bound.named, **bound.options}
     assert (kernel.__name__, grid) == ("tuned_total", (2, 1, 1))
     assert (kwargs["BLOCK"], kwargs["EVEN"]) == (32, True)
     assert tuned_total.cache == choices

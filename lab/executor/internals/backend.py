@@ -1,0 +1,75 @@
+"""The rest of Triton's compiler: from a bound launch to a card's machine code."""
+
+import functools
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+
+from lab.executor.cards import Card, current_card
+from lab.executor.internals.frontend import backend_of
+from lab.executor.internals.functions import warm_up
+
+
+@dataclass(frozen=True)
+class Binary:
+    ttgir: str
+    ptx: str
+    warps: int
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+
+
+@functools.cache
+def prepare(card: Card) -> None:
+    """Slow and remembered: paid once in the parent, and not again in each forked compiler."""
+    backend_of(card).hash()
+    warm_up()
+
+
+def compile_binary(
+    source: Any, options: Any, functions: Sequence[Any], is_library: Callable[[str], bool]
+) -> Binary:
+    """For a forked child only: it changes what Triton remembers about the kernel's `functions`."""
+    card = current_card()
+    target = backend_of(card).target
+    for function in functions:
+        function.hash = None  # Triton would miss a helper that has been redefined since
+    compiled = triton.compile(source, target, vars(options))
+    # Triton's disk cache ignores file names, so a hit may cite a notebook cell that is long gone.
+    files = [function.fn.__code__.co_filename for function in functions]
+    cited = re.findall(r'loc\("([^"]*)":\d', compiled.asm["ttgir"])
+    if not all(file in files or is_library(file) for file in set(cited)):
+        salted = repr((source.hash(), files, triton.__file__, __file__))
+        source.hash = lambda: salted
+        compiled = triton.compile(source, target, vars(options))
+    usage = _resource_usage(compiled.asm["cubin"], compiled.name)
+    # From Hopper on, the binary's figure includes what the driver reserves for itself.
+    reserved = card.reserved_shared_bytes if card.capability >= 90 else 0
+    return Binary(
+        ttgir=compiled.asm["ttgir"],
+        ptx=compiled.asm["ptx"],
+        warps=compiled.metadata.num_warps,
+        registers=usage["REG"],
+        spill_bytes=usage["STACK"],
+        shared_bytes=compiled.metadata.shared + max(0, usage["SHARED"] - reserved),
+    )
+
+
+def _resource_usage(cubin: bytes, name: str) -> dict[str, int]:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        # Conda's Triton looks on the PATH, which misses an environment that was not activated.
+        own = shutil.which("cuobjdump", path=f"{sys.prefix}/bin")
+        command = [own or triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    figures = listing.partition(f"Function {name}:")[2].strip().splitlines()[0]
+    return {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", figures)}

@@ -1,0 +1,70 @@
+"""Stands between `kernel[grid](...)` and Triton's own launch."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from triton.language import target_info
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from lab.executor.cards import current_card
+from lab.executor.internals.frontend import backend_of
+
+
+class _Drivers:
+    """What `tl.target_info` asks in place of Triton's driver."""
+
+    def __init__(self, real: Any, stands_in: Callable[[], bool]) -> None:
+        self._real, self._stands_in = real, stands_in
+
+    @property
+    def active(self) -> Any:
+        if not self._stands_in():
+            return self._real.active
+        return SimpleNamespace(get_current_target=lambda: backend_of(current_card()).target)
+
+
+def replace_launchers(
+    launch: Callable[..., Any], autotune: Callable[..., Any], stands_in: Callable[[], bool]
+) -> Callable[[], None]:
+    """Send launches through functions that get Triton's own method first. Returns the undo.
+
+    Whenever `stands_in()`, `tl.target_info` describes the current card.
+    """
+    originals = JITFunction.run, Autotuner.run, target_info.driver
+    JITFunction.run = functools.partialmethod(_through, launch, originals[0])
+    Autotuner.run = functools.partialmethod(_through, autotune, originals[1])
+    target_info.driver = _Drivers(originals[2], stands_in)
+
+    def undo() -> None:
+        JITFunction.run, Autotuner.run, target_info.driver = originals
+
+    return undo
+
+
+def _through(self: Any, route: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return route(original, self, args, kwargs)
+
+
+def run_hooks(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    for hook in kernel.pre_run_hooks:
+        hook(*args, **kwargs)
+
+
+def tuner_configs(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    if tuner.early_config_prune is None or len(tuner.configs) == 1:
+        return tuner.configs
+    named = dict(zip(tuner.arg_names, args, strict=False))
+    return list(tuner.early_config_prune(tuner.configs, named, **kwargs))
+
+
+def run_config(tuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Launch as an autotuner does once it has chosen. Its cache is left alone."""
+    tuner.best_config = config
+    if config.pre_hook is not None:
+        config.pre_hook(
+            dict(zip(tuner.arg_names, args, strict=False), **kwargs) | config.all_kwargs()
+        )
+    return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
