@@ -11,7 +11,7 @@ from lab.executor.arrays import distinct, extremes
 from lab.executor.bounds import VERBS
 from lab.executor.cards import Card, current_card, using_card
 from lab.executor.dependencies import Dependencies, dependencies_of, is_library
-from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess
+from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess, silenced
 from lab.executor.faults import Fault, name_lane, name_program
 from lab.executor.formats import as_dtype, numeric, spread, unsigned
 from lab.executor.hook import Handler, executing, intercepting, is_routing

@@ -24,6 +24,7 @@ from lab.executor.reductions import COMBINING_OPS
 # What a waiting program yields: the fault to raise if nobody can free it, or None if not stuck.
 Running = Generator[Fault | None, None, Sequence[Value]]
 
+LAST_TURNS = 2  # of a sampled loop, where its masks and its largest offsets are
 PROBE_EVERY = 32  # turns between looks at whether a while loop still changes anything
 
 
@@ -175,6 +176,7 @@ def _for(
     looping = _Looping(frame, op, int(np.ceil(distance / np.maximum(view(step), 1)).max()))
     _, stop_name, step_name = op.operands[:3]
     values: Sequence[Value] = [start, *carried]
+    most_turns, earlier = frame.batch.run.observer.most_turns, values
     while kept := looping.keep(
         view(dense(values[0])) < view(dense(looping.frame[stop_name])), values
     ):
@@ -182,7 +184,26 @@ def _for(
         after = yield from run_region(looping.frame, op.regions[0], kept)
         looping.end_turn(kept[1:], after)
         values = [dense(kept[0]) + dense(looping.frame[step_name]), *after]
+        if most_turns and looping.turns == most_turns - LAST_TURNS:
+            ahead = view(dense(looping.frame[stop_name])).astype(np.float64) - view(values[0])
+            left = np.ceil(ahead / view(dense(looping.frame[step_name]))).min()
+            skipped = max(int(left) - LAST_TURNS, 0)
+            counter = dense(values[0]) + (dense(values[0]) - dense(kept[0])) * skipped
+            history = zip(earlier[1:], kept[1:], after, strict=True)
+            values = [counter, *(_ahead(*each, skipped) for each in history)]
+            looping.turns += skipped
+        earlier = kept
     return looping.results()[1:]
+
+
+def _ahead(first: Value, second: Value, third: Value, turns: int) -> Value:
+    """Carry a counter or a pointer that moves evenly over skipped turns. Any other value stays."""
+    if dense(third).dtype.kind != "i" or len(first) not in (1, len(third)):
+        return third
+    step = dense(third) - dense(second)
+    if not every(step == dense(second) - dense(first)):
+        return third
+    return dense(third) + (step.astype(np.int64) * turns).astype(step.dtype)
 
 
 def _while(frame: Frame, op: Op, *carried: Value) -> Running:

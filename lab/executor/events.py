@@ -1,6 +1,8 @@
 """What the executor tells an observer. What it all means is for the observer to say."""
 
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -75,8 +77,28 @@ class Loop:
     notes: Any = None  # the observer's own
 
 
+_silent = ContextVar("silent", default=False)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Inside, this thread's kernels print nothing. A trace still keeps their lines."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
+
 class Observer:
     """Each method does nothing. One that raises an exception stops the launch."""
+
+    # If set, a for loop runs about this many turns, its first and its last two, and skips the rest.
+    most_turns: int | None = None
+
+    def chosen(self, call: Call) -> Iterable[np.ndarray] | None:
+        """The batches of programs to run, each ascending; None for the whole grid."""
+        return None
 
     def started(self, call: Call) -> None:
         """The call's memory holds its arguments' buffers; accesses may bring up others."""
@@ -103,7 +125,8 @@ class Observer:
         """A statement has run, in a kernel that was compiled with marks."""
 
     def printed(self, line: str) -> None:
-        print(line)
+        if not _silent.get():
+            print(line)
 
     def retired(self, programs: np.ndarray) -> None:
         """These programs have ended."""

@@ -78,7 +78,7 @@ def _reach(
     bounds.check(frame, event)
     if table not in batch.shared:
         batch.shared[table] = np.full(len(batch.programs) * table.span, UNCLEARED)
-    rows = (frame.programs - batch.programs[0]).reshape(-1, *one[1:])
+    rows = np.searchsorted(batch.programs, frame.programs).reshape(-1, *one[1:])
     return event, batch.shared[table], spread(rows * table.span + slots, block)
 
 

@@ -14,7 +14,8 @@ from lab.executor.frames import Batch, Frame, Run
 def run_programs(call: Call, observer: Observer | None) -> None:
     run = Run(call, observer or Observer(), observed=observer is not None)
     plan, total = call.compiled.plan, math.prod(call.grid)
-    unstarted = _batches(total, plan.batch)
+    chosen = run.observer.chosen(call)
+    unstarted = _batches(total, plan.batch) if chosen is None else iter(chosen)
     waiting: list[tuple[np.ndarray, Running]] = []
 
     def resume(programs: np.ndarray, running: Running) -> Fault | None:
