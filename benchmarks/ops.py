@@ -40,7 +40,7 @@ def speed_row(work: Workload) -> Row:
     result = op.function(*args)
     scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
     ours = microseconds(partial(op.function, *args))
-    theirs = microseconds(partial(op.peer, *args))
+    theirs = microseconds(partial(op.reference, *args))
     fast, floor = theirs / ours >= work.speedup, ""
     if work.over_floor:
         ratio = ours / microseconds(op.floor(args, result))

@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from lab.analysis.compiler.reporting import compile_report as compile_report
     from lab.analysis.tracing.tracer import trace as trace
     from lab.exercises import EXERCISES as EXERCISES
-    from lab.tuning.measurements import SweepError as SweepError
-    from lab.tuning.results import load_sweep as load_sweep
-    from lab.tuning.run import sweep as sweep
     from lab.widgets.explorer import explore as explore
     from lab.widgets.show import show as show
+    from lab.widgets.sweeps import load_sweep as load_sweep
+    from lab.widgets.sweeps import sweep as sweep
+    from lab.workers.errors import SweepError as SweepError
 
 # Each name is imported on first use, so that worker processes never load the widgets, and
 # `kernel-lab doctor` starts even where torch does not.
@@ -19,9 +19,9 @@ _HOMES = {
     "compile_report": "lab.analysis.compiler.reporting",
     "EXERCISES": "lab.exercises",
     "explore": "lab.widgets.explorer",
-    "load_sweep": "lab.tuning.results",
-    "sweep": "lab.tuning.run",
-    "SweepError": "lab.tuning.measurements",
+    "load_sweep": "lab.widgets.sweeps",
+    "sweep": "lab.widgets.sweeps",
+    "SweepError": "lab.workers.errors",
     "show": "lab.widgets.show",
     "trace": "lab.analysis.tracing.tracer",
 }

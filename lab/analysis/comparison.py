@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 Check = Callable[[Any], str | None]  # from a result to what is wrong with it, if anything
 
@@ -23,8 +24,27 @@ def close_to(expected: Any, rtol: float | None = None, atol: float | None = None
     return check
 
 
-def equal_to(expected: torch.Tensor) -> Check:
-    return close_to(expected, rtol=0, atol=0)
+def like_reference(
+    reference: Callable[..., Any], args: tuple[Any, ...], rtol: float | None, atol: float | None
+) -> Check:
+    expected = reference(*args)
+    if expected is None:
+        raise ValueError("the reference returned None; it must return the right answer")
+    if any(torch.is_tensor(each) and each.isnan().any() for each in tree_leaves(expected)):
+        raise ValueError(
+            "the reference's answer holds NaN, which cannot be told from an element that was "
+            "never written; choose inputs that give none"
+        )
+    return close_to(expected, rtol, atol)
+
+
+def mismatches(
+    result: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float
+) -> torch.Tensor:
+    """True for each wrong element."""
+    if rtol == atol == 0 or not (expected.is_floating_point() or expected.is_complex()):
+        return result != expected
+    return ~torch.isclose(result, expected, rtol, atol)
 
 
 def _plainly_close(result: Any, expected: Any, rtol: float, atol: float) -> bool:
@@ -33,9 +53,8 @@ def _plainly_close(result: Any, expected: Any, rtol: float, atol: float) -> bool
         return False
     if len({(each.shape, each.dtype, each.device) for each in (result, expected)}) > 1:
         return False
-    if rtol == atol == 0:
-        return torch.equal(result, expected)
-    return expected.itemsize >= 4 and torch.allclose(result, expected, rtol, atol)
+    is_precise = rtol == atol == 0 or expected.itemsize >= 4
+    return is_precise and not mismatches(result, expected, rtol, atol).any()
 
 
 def _nan_hint(result: Any) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lab.cli.sweep import INTERRUPTED, print_results
 
 if TYPE_CHECKING:
-    from lab.subjects.ops.op import Op
+    from lab.subjects.subject import Subject
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lab.subjects.ops import OPS, find_op
-    from lab.tuning.measurements import SweepError
+    from lab.workers.errors import SweepError
 
     try:
         ops = [op for name in arguments.ops or OPS if (op := find_op(name))]
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 1
 
 
-def _check(ops: list["Op"]) -> int:
+def _check(ops: list["Subject"]) -> int:
     from lab.tuning.recordings import shortcomings
 
     for op in ops:
@@ -46,7 +46,7 @@ def _check(ops: list["Op"]) -> int:
     return 0
 
 
-def _record(ops: list["Op"]) -> int:
+def _record(ops: list["Subject"]) -> int:
     from lab.tuning.recordings import record
 
     for op in ops:

@@ -37,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lab.subjects.ops import find_op
-    from lab.tuning.measurements import SweepError
-    from lab.tuning.run import sweep
+    from lab.widgets.sweeps import sweep
+    from lab.workers.errors import SweepError
 
     try:
         op, workloads = find_op(arguments.op), arguments.workload

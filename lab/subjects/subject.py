@@ -1,184 +1,153 @@
-"""What gets measured: one of the lab's ops or a user's launcher, behind one interface."""
+"""One of the lab's ops or a user's launcher: all that it takes to draw, check and time it."""
 
 import functools
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-import torch
-from torch.utils._pytree import tree_map_only
-
-from lab.analysis.comparison import Check, close_to
-from lab.analysis.compiler.dry_run import tensors_in
-from lab.executor.jit import is_jitted
+import kernels
+from kernels.variants import Ladder, Variant
+from lab.analysis.comparison import Check, like_reference
 from lab.subjects.fingerprint import fingerprint
-from lab.subjects.ops import OPS
-from lab.subjects.ops.op import Args, Op, Workload, tensor_bytes
-from lab.tuning.measurements import Config
-from lab.workers.shipping import pack
+from lab.subjects.workloads import Args, Workload, copy_floor, moved, tensor_bytes, workloads_in
 
-SOLE_WORKLOAD = "default"
+# Sweep files hold hashes that took in this text of the first release's own helpers.
+_RELEASED = json.loads(Path(__file__).with_name("released_texts.json").read_text())
 
 
 @dataclass(frozen=True)
-class Parcel:
-    """A subject with one of its workloads, packed for a worker."""
+class Control:
+    """One thing that the explorer lets the reader change about the small input or the call."""
 
-    workload: str
-    hash: str
-    content: bytes
+    name: str
+    label: str
+    values: tuple[Any, ...]
+    default: Any
+
+    def starting_at(self, value: Any) -> Self:
+        """With `value` as its default, added to its values if need be."""
+        value = tuple(value) if isinstance(value, list) else value
+        for offered in self.values:
+            if value in (offered, label_of(offered)):
+                return replace(self, default=offered)
+        if isinstance(value, str) or not isinstance(value, type(self.values[0])):
+            choices = ", ".join(map(label_of, self.values))
+            raise ValueError(f"{self.name}={value!r} is not offered; try one of {choices}")
+        values = (*self.values, value)
+        return replace(
+            self, default=value, values=tuple(sorted(values)) if type(value) is int else values
+        )
+
+
+def label_of(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "×".join(map(str, value))
+    return str(value).removeprefix("torch.")
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
     name: str
-    is_op: bool
-    variants: Mapping[str, str]  # each name, with the hash of its code
-    workloads: tuple[Workload, ...]
-    run: Callable[[Args, str, Config], Any]  # takes the variant and the config
-    reference: Callable[..., Any] | None
-    checker: Callable[..., Check] | None
-    floor: Callable[[Args, Any], Callable[[], Any]]
-    moved_bytes: Callable[[Args, Any], int]
-    operations: Callable[[Args, Any], int] | None
+    workloads: tuple[Workload, ...]  # the first is the default
+    reference: Callable[..., Any] | None  # takes the same arguments, and is timed for comparison
+    rtol: float | None = 0
+    atol: float | None = 0
+    exact_checker: Callable[..., Check] | None = None  # where the reference is too rough to judge
+    floor: Callable[[Args, Any], Callable[[], Any]] = copy_floor  # torch moving the same bytes
+    moved_bytes: Callable[[Args, Any], int] = tensor_bytes  # the least traffic that it needs
+    operations: Callable[[Args, Any], int] | None = None  # and the least arithmetic
+    controls: tuple[Control, ...] = ()
+    build_example: Callable[..., Args] = tuple  # takes every control by name
+    given: tuple[Args, Mapping[str, Any]] | None = None  # the user's own example, with keywords
+    own_views: tuple[str, ...] = ()  # views that make sense for this op alone
+    launcher: Variant | None = None  # a user's, as the only rung
+
+    @property
+    def is_op(self) -> bool:
+        return self.launcher is None
+
+    @property
+    def ladder(self) -> Ladder:
+        return Ladder(self.launcher) if self.launcher else kernels.VARIANTS[self.name]
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self.launcher.launcher if self.launcher else getattr(kernels, self.name)
+
+    def bound(self, variant: str, config: Mapping[str, Any]) -> Callable[..., Any]:
+        """The function at one setting."""
+        setting = {"variant": variant, "config": config} if self.is_op else config
+        return functools.partial(self.function, **setting)
+
+    def checker(self, *args: Any) -> Check | None:
+        """Works out the right answer for these arguments, once."""
+        if self.exact_checker:
+            return self.exact_checker(*args)
+        return self.reference and like_reference(self.reference, args, self.rtol, self.atol)
+
+    def example(self, **settings: Any) -> Args:
+        """Small CPU arguments, fresh and the same each time. Controls have their defaults."""
+        if self.given:
+            return moved(self.given[0], "cpu")
+        return self.build_example(**{each.name: each.default for each in self.controls} | settings)
+
+    def example_call(
+        self, variant: str, config: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> Callable[[], Any]:
+        args, keywords = moved(self.given, "cpu") if self.given else (self.example(**settings), {})
+        return functools.partial(self.bound(variant, config), *args, **keywords)
+
+    def example_checker(self, settings: Mapping[str, Any]) -> Check | None:
+        # An op's check is written for the lab's inputs, and not for all that torch accepts.
+        return None if self.is_op and self.given else self.checker(*self.example(**settings))
+
+    def with_example(self, args: Args, keywords: Mapping[str, Any]) -> Self:
+        """To be drawn on these arguments. With none, the keywords say where its controls start."""
+        if args or not self.is_op:
+            return replace(self, controls=(), given=moved((args, dict(keywords)), "cpu"))
+        known = [control.name for control in self.controls]
+        for name in keywords.keys() - known:
+            remedy = f"it has {', '.join(known)}, and knobs go in config={{'BLOCK': 256}}"
+            raise TypeError(f"{self.name} has no setting {name!r}; {remedy}")
+        starts = (each.starting_at(keywords.get(each.name, each.default)) for each in self.controls)
+        return replace(self, controls=tuple(starts))
+
+    def with_workloads(self, given: Any) -> Self:
+        """`given` names some of its own, or is what `workloads_in` takes."""
+        names = [given] if isinstance(given, str) else given
+        if isinstance(names, list | tuple) and {type(each) for each in names} == {str}:
+            return replace(self, workloads=tuple(map(self.workload, dict.fromkeys(names))))
+        return replace(self, workloads=workloads_in(given))
+
+    def workload(self, name: str | None) -> Workload:
+        for workload in self.workloads:
+            if name in (workload.name, None):
+                return workload
+        names = ", ".join(repr(workload.name) for workload in self.workloads)
+        raise ValueError(f"{self.name} has no workload {name!r}; try one of {names}")
+
+    def workload_like(self, settings: Mapping[str, Any]) -> Workload:
+        """The workload that these control values call for, or else the default one."""
+        fitting = [each for each in self.workloads if each.like.items() <= settings.items()]
+        return max(fitting, key=lambda each: len(each.like), default=self.workloads[0])
+
+    def code_hashes(self) -> dict[str, str]:
+        """By variant. A launcher's changes when the user edits its kernel."""
+        if not self.is_op:
+            return {self.name: fingerprint(self.function)}
+        return {name: rung_hash(rung) for name, rung in self.ladder.items()}
 
     def hash_of(self, workload: Workload) -> str:
+        build: Any = workload.build
+        if getattr(build, "func", None) is moved:
+            build = (_RELEASED["copy"], build.args, ())
         # An op's right answer is fixed, however its check is written.
-        return fingerprint(workload.build, None if self.is_op else self.checker)
-
-    def parcel(self, workload: Workload) -> Parcel:
-        code = (self.run, self.checker, self.operations, workload.build)
-        content = pack(replace(self, workloads=(workload,)), code)
-        return Parcel(workload.name, self.hash_of(workload), content)
+        check = (_RELEASED["check"], (self.reference, self.rtol, self.atol), ())
+        return fingerprint(build, None if self.is_op else check)
 
 
 @functools.cache
-def rung_hashes(op: Op) -> dict[str, str]:
-    return {name: fingerprint(rung.launcher, rung.kernels) for name, rung in op.ladder.items()}
-
-
-def of_op(op: Op, workloads: Any = None) -> Subject:
-    """`workloads` names some of the op's own, or gives others as for `of_launcher`."""
-    if workloads is None:
-        chosen = op.workloads
-    elif isinstance(workloads, str):
-        chosen = (op.workload(workloads),)
-    elif isinstance(workloads, list | tuple) and {type(each) for each in workloads} == {str}:
-        chosen = tuple(map(op.workload, dict.fromkeys(workloads)))
-    else:
-        chosen = _workloads(workloads)
-    run = functools.partial(_run_op, op.name)
-    return Subject(
-        op.name,
-        True,
-        rung_hashes(op),
-        chosen,
-        run,
-        op.peer,
-        op.checker,
-        op.floor,
-        op.moved_bytes,
-        op.operations,
-    )
-
-
-def of_launcher(
-    launcher: Callable[..., Any],
-    workloads: Any,
-    reference: Callable[..., Any] | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    operations: Callable[..., int] | None = None,
-) -> Subject:
-    """`launcher(*args, **config)` should return what `reference(*args)` does.
-
-    `workloads` is a tuple of arguments, a function from a device to such a tuple, or a dict that
-    names several of either.
-    """
-    if is_jitted(launcher) or not callable(launcher):
-        raise TypeError(
-            f"{launcher!r} is not a launcher; pass an op's name, or the Python function that "
-            "allocates the output, launches the kernel and returns the output"
-        )
-    if (rtol is None) != (atol is None):
-        raise ValueError(f"rtol={rtol} and atol={atol}: give both, or neither for torch's defaults")
-    name = getattr(getattr(launcher, "func", launcher), "__name__", type(launcher).__name__)
-    return Subject(
-        name,
-        False,
-        {name: fingerprint(launcher)},
-        _workloads(workloads),
-        functools.partial(_run_launcher, launcher),
-        reference,
-        reference and functools.partial(_against, reference, rtol, atol),
-        _copy_floor,
-        tensor_bytes,
-        operations and functools.partial(_count, operations),
-    )
-
-
-def _run_op(name: str, args: Args, variant: str, config: Config) -> Any:
-    return OPS[name].function(*args, variant=variant, config=config)
-
-
-def _run_launcher(launcher: Callable[..., Any], args: Args, variant: str, config: Config) -> Any:
-    return launcher(*args, **config)
-
-
-def _count(operations: Callable[..., int], args: Args, result: Any) -> int:
-    return int(operations(*args))
-
-
-def _against(
-    reference: Callable[..., Any], rtol: float | None, atol: float | None, *args: Any
-) -> Check:
-    expected = reference(*args)
-    if expected is None:
-        raise ValueError("the reference returned None; it must return the right answer")
-    if any(tensor.isnan().any() for tensor in tensors_in(expected)):
-        raise ValueError(
-            "the reference's answer holds NaN, which cannot be told from an element that was "
-            "never written; choose inputs that give none"
-        )
-    return close_to(expected, rtol, atol)
-
-
-def _copy_floor(args: Args, result: Any) -> Callable[[], Any]:
-    source = torch.empty(tensor_bytes(args, result) // 8, device="cuda")
-    return functools.partial(torch.empty_like(source).copy_, source)
-
-
-def _workloads(given: Any) -> tuple[Workload, ...]:
-    named = given if isinstance(given, Mapping) else {SOLE_WORKLOAD: given}
-    if not named:
-        raise ValueError("workloads is empty; name at least one")
-    return tuple(Workload(str(name), _builder(inputs)) for name, inputs in named.items())
-
-
-def _builder(inputs: Any) -> Callable[[str], Args]:
-    if callable(inputs):
-        return inputs
-    args = (inputs,) if isinstance(inputs, torch.Tensor) else inputs
-    if not isinstance(args, tuple):
-        raise TypeError(
-            "a workload is a tuple of arguments, such as workloads=(x, y), or a function from a "
-            f"device to one, and several go in a dict by name; this is a {type(inputs).__name__}"
-        )
-    return functools.partial(moved, moved(args, "cpu"))
-
-
-def moved(args: Args, device: str) -> Args:
-    """A copy on `device` with the same strides, offsets and sharing, which `.to` would lose."""
-    copies: dict[int, torch.UntypedStorage] = {}
-
-    def move(tensor: torch.Tensor) -> torch.Tensor:
-        tensor = tensor.resolve_conj().resolve_neg()
-        storage = tensor.untyped_storage()
-        if storage.data_ptr() not in copies:
-            whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            copies[storage.data_ptr()] = whole.to(device, copy=True).untyped_storage()
-        return torch.empty(0, dtype=tensor.dtype, device=device).set_(
-            copies[storage.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride()
-        )
-
-    return tree_map_only(torch.Tensor, move, args)
+def rung_hash(rung: Variant) -> str:
+    return fingerprint(rung.launcher, rung.kernels)

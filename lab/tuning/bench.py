@@ -20,13 +20,13 @@ from lab.analysis.compiler.reporting import compile_report
 from lab.analysis.tracing.limits import TooLarge
 from lab.analysis.tracing.tracer import trace
 from lab.executor.cards import Card
-from lab.subjects.ops import OPS
-from lab.subjects.ops.op import Args
-from lab.subjects.subject import Parcel, Subject, moved, rung_hashes
-from lab.tuning.measurements import Baseline, Resources, Status, SweepError, Timing, Trial
+from lab.subjects.subject import Subject
+from lab.subjects.workloads import Args, moved
+from lab.tuning.measurements import Baseline, Resources, Status, Timing, Trial
+from lab.tuning.plan import Parcel
 from lab.tuning.timer import time_call, time_torch
+from lab.workers.errors import SweepError, summary
 from lab.workers.shipping import pack
-from lab.workers.worker import summary
 
 _FINDINGS: dict[str, Status] = {
     "does-not-compile": "does-not-compile",
@@ -94,12 +94,9 @@ class Bench:
         if device == "cuda":
             triton.runtime.driver.active.get_current_target()  # slow once; no config should pay
         with self._blaming("building its inputs"):
-            built = subject.workloads[0].build(device)
-            if not isinstance(built, tuple | list | torch.Tensor):
-                raise TypeError(f"it returned a {type(built).__name__}, not a tuple of arguments")
-            self._args = moved((built,) if torch.is_tensor(built) else tuple(built), device)
+            self._args = subject.workloads[0].arguments(device)
         with self._blaming("the reference"):
-            self._check = subject.checker(*self._fresh_args()) if subject.checker else None
+            self._check = subject.checker(*self._fresh_args())
         self._result: Any = None
 
     def survey(self) -> Baseline:
@@ -124,13 +121,15 @@ class Bench:
         return pack(tree_map_only(torch.Tensor, _without_data, self._args), code=())
 
     def attempt(self, trial: Trial) -> Outcome:
-        run = partial(_run, self._subject, trial)
+        run = self._subject.bound(trial.variant, trial.config)
         if self._device == "cuda":
             return _outcome(partial(self._on_gpu, run))
         return _outcome(partial(self._verify, partial(_traced, run)))
 
     def compile(self, trial: Trial) -> Outcome:
-        return _compiled(partial(_run, self._subject, trial), self._fresh_args(), card=None)
+        return _compiled(
+            self._subject.bound(trial.variant, trial.config), self._fresh_args(), card=None
+        )
 
     def _on_gpu(self, run: Callable[..., Any]) -> Timing:
         self._verify(run)
@@ -185,21 +184,17 @@ class CompileAhead:
         self._subject, self._args, self._card = _unpacked(parcel), pickle.loads(stand_ins), card
 
     def compile(self, trial: Trial) -> Outcome:
-        return _compiled(partial(_run, self._subject, trial), self._args, self._card)
+        return _compiled(self._subject.bound(trial.variant, trial.config), self._args, self._card)
 
 
 def _unpacked(parcel: Parcel) -> Subject:
     subject = pickle.loads(parcel.content)
-    if subject.is_op and rung_hashes(OPS[subject.name]) != subject.variants:
+    if subject.is_op and subject.code_hashes() != dict(parcel.code_hashes):
         raise SweepError(
             f"a worker has other code for {subject.name} than this process; restart Python after "
             "editing a kernel, and install the same version of the lab on every machine"
         )
     return subject
-
-
-def _run(subject: Subject, trial: Trial, *args: Any) -> Any:
-    return subject.run(args, trial.variant, trial.config)
 
 
 def _outcome(attempt: Callable[[], Timing | None]) -> Outcome:

@@ -4,7 +4,8 @@ import functools
 import os
 import threading
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +13,20 @@ import torch
 import triton
 
 from lab.executor.cards import Card, installed_card
-from lab.subjects.subject import Parcel
+from lab.processes import ChildFailed, ChildKilled, ChildTimedOut
 from lab.tuning.bench import Bench, Outcome, failure
-from lab.tuning.measurements import Baseline, Machine, Roofs, SweepError, Trial
+from lab.tuning.measurements import Baseline, Machine, Roofs, Trial
+from lab.tuning.plan import Parcel
 from lab.tuning.timer import measure_roofs
+from lab.workers.errors import SweepError
+from lab.workers.fork_server import PRELOADED
 from lab.workers.gpu_lock import gpu_lock
-from lab.workers.worker import Worker, WorkerDied, WorkerKilled, WorkerTimedOut
+from lab.workers.worker import Worker
 
 SETUP_SECONDS = 300  # for building a workload and running its reference
 COMPILE_TIMEOUTS = 4  # compiling a point may take this many times its timeout
+
+PRELOADED.append(__name__)  # and with it all that a worker needs
 
 
 @dataclass(frozen=True)
@@ -46,11 +52,8 @@ def find_gpus() -> tuple[Gpu, ...]:
 @functools.cache
 def _visible_gpus(visible: str | None) -> tuple[Gpu, ...]:
     # A worker asks, because a process that has started CUDA can no longer be forked.
-    worker = Worker(visible, threading.Event())
-    try:
+    with closing(Worker(visible, threading.Event())) as worker, _needed("listing the GPUs"):
         return worker.run(_list_gpus, visible, seconds=SETUP_SECONDS)
-    finally:
-        worker.close()
 
 
 def _list_gpus(visible: str | None) -> tuple[Gpu, ...]:
@@ -79,7 +82,7 @@ class BenchProcess:
         self._worker = Worker(gpu.selector if gpu else "", stop)
 
     def roofs(self) -> Roofs:
-        with self._card():
+        with self._card(), _needed("measuring the card"):
             return self._worker.run(measure_roofs, seconds=SETUP_SECONDS)
 
     def survey(self, parcel: Parcel) -> Baseline:
@@ -92,25 +95,23 @@ class BenchProcess:
         # The lock is held until a failed worker is gone, and waiting for it is no part of the time.
         with self._card():
             try:
-                return self._attempt(parcel, trial, timeout, is_retry=False)
-            except WorkerKilled:
-                return self._attempt(parcel, trial, timeout, is_retry=True)
+                with suppress(ChildKilled):  # once may be no fault of the config
+                    return self._attempt(parcel, trial, timeout)
+                return self._attempt(parcel, trial, timeout)
+            except ChildTimedOut as late:
+                return failure("timed-out", f"It {late}. If it is only slow, raise the timeout.")
+            except ChildFailed as death:
+                return failure("crashed", f"The worker process {death}")
 
     def close(self) -> None:
         self._worker.close()
 
-    def _attempt(self, parcel: Parcel, trial: Trial, timeout: float, is_retry: bool) -> Outcome:
-        try:
-            self._load(parcel)
-            outcome = self._run(trial, timeout)
-        except WorkerTimedOut as late:
-            return failure("timed-out", f"{late} If it is only slow, raise the timeout.")
-        except WorkerDied as death:
-            if isinstance(death, WorkerKilled) and not is_retry:
-                raise
-            return failure("crashed", str(death))
+    def _attempt(self, parcel: Parcel, trial: Trial, timeout: float) -> Outcome:
+        self._load(parcel)
+        outcome = self._run(trial, timeout)
         if outcome.status == "crashed":  # its CUDA context may be dead
-            outcome = replace(outcome, reason=f"{self._worker.printed()}\n{outcome.reason}".strip())
+            reason = f"{self._worker.last_words()}\n{outcome.reason}"
+            outcome = replace(outcome, reason=reason.strip())
             self._worker.close()
         elif outcome.status == "wrong":  # it may have written over the inputs or the answer
             self._worker.loaded = None
@@ -126,21 +127,15 @@ class BenchProcess:
         return self._worker.call("attempt", trial, seconds=timeout).given(compiled)
 
     def _ask(self, parcel: Parcel, method: str) -> Any:
-        with self._card():
-            try:
-                self._load(parcel)
-                return self._worker.call(method, seconds=SETUP_SECONDS)
-            except (WorkerDied, WorkerTimedOut) as error:
-                raise _unprepared(parcel, error) from None
+        with self._card(), _needed(f"preparing workload {parcel.workload!r}"):
+            self._load(parcel)
+            return self._worker.call(method, seconds=SETUP_SECONDS)
 
     def _load(self, parcel: Parcel) -> None:
         device = "cuda" if self.gpu else "cpu"
         try:
-            self._worker.load(parcel, Bench, parcel, device, seconds=SETUP_SECONDS)
-        except WorkerKilled:
-            raise
-        except (WorkerDied, WorkerTimedOut) as error:
-            raise _unprepared(parcel, error) from None
+            with _needed(f"preparing workload {parcel.workload!r}", unless=ChildKilled):
+                self._worker.load(parcel, Bench, parcel, device, seconds=SETUP_SECONDS)
         except SweepError:
             self._worker.close()
             raise
@@ -149,5 +144,12 @@ class BenchProcess:
         return gpu_lock(self.gpu.uuid, self._stop, self._patience) if self.gpu else nullcontext()
 
 
-def _unprepared(parcel: Parcel, error: Exception) -> SweepError:
-    return SweepError(f"workload {parcel.workload!r} could not be prepared. {error}")
+@contextmanager
+def _needed(task: str, unless: Any = ()) -> Iterator[None]:
+    """A worker that is lost here is no config's result, and ends the sweep."""
+    try:
+        yield
+    except ChildFailed as error:
+        if isinstance(error, unless):
+            raise
+        raise SweepError(f"the worker that was {task} {error}") from None

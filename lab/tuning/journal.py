@@ -2,11 +2,13 @@
 
 import fcntl
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from lab.tuning.measurements import Machine, SweepError
+from lab.subjects.ops import OPS
+from lab.subjects.subject import Subject
+from lab.tuning.measurements import Machine, Withdrawal
+from lab.tuning.plan import Job
 from lab.tuning.sweep_format import (
     Log,
     Row,
@@ -16,6 +18,7 @@ from lab.tuning.sweep_format import (
     parse,
     row_line,
 )
+from lab.workers.errors import SweepError
 
 _SNIFFED_BYTES = 65_536
 
@@ -55,23 +58,25 @@ class Journal:
         fcntl.flock(self._file, fcntl.LOCK_UN)  # an executor's forks may have copies
         os.close(self._file)
 
-    def check_code(
-        self, subject: str, kernels: Mapping[str, str], workloads: Mapping[str, str]
-    ) -> None:
-        """Refuse to go on with a file whose points are of other code. The mappings give hashes."""
-        if self.earlier is None:
-            return
-        if self.earlier.subject != subject:
-            raise self._mismatch(f"is a sweep of {self.earlier.subject}, not of {subject}")
-        for point in self.earlier.points:
-            if kernels.get(point.variant) != point.kernel_hash:
-                raise self._mismatch(f"has points from before {point.variant}'s kernel was edited")
-        for baseline in self.earlier.baselines:
-            if workloads.get(baseline.name, baseline.hash) != baseline.hash:
+    def check_code(self, subject: Subject, job: Job) -> Withdrawal | None:
+        """What is stale because the lab's own ops have changed. Any other change is refused."""
+        if (log := self.earlier) is None:
+            return None
+        if log.subject != subject.name:
+            raise self._mismatch(f"is a sweep of {log.subject}, not of {subject.name}")
+        edited = log.stale_variants(job.hashes)
+        if edited and not (subject.is_op and log.is_of_op):
+            raise self._mismatch(f"has points from before {edited[0]}'s kernel was edited")
+        held = (each for each in log.baselines if each.name in job.parcels)
+        rebuilt = tuple(each.name for each in held if each.hash != job.parcels[each.name].hash)
+        for name in rebuilt:
+            if not (subject.is_op and subject.workload(name) in OPS[subject.name].workloads):
                 raise self._mismatch(
-                    f"has a workload {baseline.name!r} with other inputs, another reference or "
+                    f"has a workload {name!r} with other inputs, another reference or "
                     "other tolerances"
                 )
+        stale = tuple(p.id for p in log.points if p.variant in edited or p.workload in rebuilt)
+        return Withdrawal(stale, rebuilt) if stale or rebuilt else None
 
     def begin(self, subject: str, machine: Machine) -> Log:
         """Make the file ready for more rows, and return what it holds."""

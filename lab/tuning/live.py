@@ -5,9 +5,11 @@ import threading
 
 import torch
 
-from lab.subjects.subject import Parcel, Subject
+from lab.subjects.subject import Subject
 from lab.tuning.bench_process import BenchProcess, find_gpus, machine_of
-from lab.tuning.measurements import Baseline, Config, Reading, SweepError, Trial
+from lab.tuning.measurements import Baseline, Config, Reading, Trial
+from lab.tuning.plan import Parcel, parcel_of
+from lab.workers.errors import SweepError
 
 TIMEOUT_SECONDS = 30
 PATIENCE_SECONDS = 120  # for the GPU's lock
@@ -20,7 +22,7 @@ def has_gpu() -> bool:
 
 
 @functools.cache
-def _station() -> BenchProcess:
+def _shared_bench() -> BenchProcess:
     """One for all of a notebook's explorers, since each worker takes a share of GPU memory."""
     gpus = find_gpus()
     if not gpus:
@@ -31,7 +33,6 @@ def _station() -> BenchProcess:
 class LiveTimer:
     def __init__(self, subject: Subject, timeout: float = TIMEOUT_SECONDS) -> None:
         self._subject, self._timeout = subject, timeout
-        self._workloads = {workload.name: workload for workload in subject.workloads}
         self._parcels: dict[str, Parcel] = {}
         self._baselines: dict[str, Baseline] = {}
 
@@ -48,17 +49,17 @@ class LiveTimer:
                 return Reading(workload, variant, config, "failed", f"No timing: {error}")
 
     def _measure(self, trial: Trial) -> Reading:
-        name, station = trial.workload, _station()
+        name, bench = trial.workload, _shared_bench()
         setting = (name, trial.variant, trial.config)
         if name not in self._parcels:
-            self._parcels[name] = self._subject.parcel(self._workloads[name])
-        outcome = station.attempt(self._parcels[name], trial, self._timeout)
+            self._parcels[name] = parcel_of(self._subject, self._subject.workload(name))
+        outcome = bench.attempt(self._parcels[name], trial, self._timeout)
         if outcome.timing is None:
             return Reading(*setting, "failed", f"No timing ({outcome.status}): {outcome.reason}")
         if name not in self._baselines:
-            self._baselines[name] = station.survey(self._parcels[name])
+            self._baselines[name] = bench.survey(self._parcels[name])
         baseline = self._baselines[name]
-        about = self._workloads[name].about or baseline.inputs
-        unchecked = "" if self._subject.checker else " The result was not checked."
-        label = f"Measured now on {machine_of(station.gpu)}: {about}.{unchecked}"
+        about = self._subject.workload(name).about or baseline.inputs
+        unchecked = "" if self._subject.reference else " The result was not checked."
+        label = f"Measured now on {machine_of(bench.gpu)}: {about}.{unchecked}"
         return Reading(*setting, "live", label, outcome.timing, baseline.reference, baseline.floor)

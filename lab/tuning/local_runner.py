@@ -11,6 +11,7 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Generic, TypeVar
 
+from lab.processes import ChildFailed
 from lab.tuning.bench import CompileAhead, Outcome
 from lab.tuning.bench_process import (
     COMPILE_TIMEOUTS,
@@ -19,9 +20,10 @@ from lab.tuning.bench_process import (
     find_gpus,
     machine_of,
 )
-from lab.tuning.measurements import Baseline, Machine, Point, SweepError, Trial
+from lab.tuning.measurements import Baseline, Machine, Point, Trial
 from lab.tuning.plan import Job
-from lab.workers.worker import Worker, WorkerDied, WorkerTimedOut
+from lab.workers.errors import SweepError
+from lab.workers.worker import Worker
 
 _COMPILER_NICENESS = 2  # behind the worker that is timing, yet not starved on a busy machine
 _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
@@ -69,40 +71,40 @@ class LocalRunner:
         gpus, cores = find_gpus(), usable_cores()
         self._gpu = gpus[0] if gpus else None
         self.machine = machine_of(self._gpu)
-        self._stations = _Pool([BenchProcess(gpu, self._stop) for gpu in gpus or [None] * cores])
+        self._benches = _Pool([BenchProcess(gpu, self._stop) for gpu in gpus or [None] * cores])
         self._compilers = _Pool([Worker("", self._stop, _COMPILER_NICENESS) for _ in range(cores)])
 
     def describe(self) -> Machine:
         """The machine, with its roofs measured."""
-        with self._stations.borrowed() as station:
-            return replace(self.machine, roofs=station.roofs()) if self._gpu else self.machine
+        with self._benches.borrowed() as bench:
+            return replace(self.machine, roofs=bench.roofs()) if self._gpu else self.machine
 
     def run(self, trials: Sequence[Trial]) -> Iterator[Baseline | Point]:
         """The baseline of each workload, and then the points as they finish."""
         compiling: dict[str, Future[Outcome]] = {}
         for workload in dict.fromkeys(trial.workload for trial in trials):
             parcel = self._job.parcels[workload]
-            with self._stations.borrowed() as station:
+            with self._benches.borrowed() as bench:
                 if self._gpu:
-                    stand_ins, submit = station.stand_ins(parcel), self._compilers.threads.submit
+                    stand_ins, submit = bench.stand_ins(parcel), self._compilers.threads.submit
                     for trial in (each for each in trials if each.workload == workload):
                         compiling[trial.id] = submit(self._compile, trial, stand_ins)
-                baseline = station.survey(parcel)
+                baseline = bench.survey(parcel)
             yield baseline
-        submit_point = self._stations.threads.submit
+        submit_point = self._benches.threads.submit
         points = [submit_point(self._point, trial, compiling.get(trial.id)) for trial in trials]
         for future in as_completed(points):
             yield future.result()
 
     def run_in_turn(self, trials: Sequence[Trial]) -> list[Point]:
         """In order and on one GPU, for a fair comparison."""
-        with self._stations.borrowed() as station:
-            return [self._as_point(trial, self._attempt(station, trial)) for trial in trials]
+        with self._benches.borrowed() as bench:
+            return [self._as_point(trial, self._attempt(bench, trial)) for trial in trials]
 
     def close(self) -> None:
         self._stop.set()
         self._compilers.close()
-        self._stations.close()
+        self._benches.close()
 
     def _compile(self, trial: Trial, stand_ins: bytes) -> Outcome:
         assert self._gpu is not None
@@ -111,21 +113,21 @@ class LocalRunner:
         with self._compilers.borrowed() as worker:
             try:
                 worker.load(parcel, CompileAhead, parcel, stand_ins, card, seconds=SETUP_SECONDS)
-            except SweepError:  # the launcher may hold tensors on the GPU, which this one lacks
+            except (SweepError, ChildFailed):  # the launcher may hold tensors on the GPU
                 return unknown
             try:
                 return worker.call("compile", trial, seconds=COMPILE_TIMEOUTS * self._job.timeout)
-            except (WorkerDied, WorkerTimedOut):
+            except ChildFailed:
                 return unknown
 
     def _point(self, trial: Trial, compiling: Future[Outcome] | None) -> Point:
         compiled = compiling.result() if compiling else None
-        with self._stations.borrowed() as station:
-            outcome = self._attempt(station, trial)
+        with self._benches.borrowed() as bench:
+            outcome = self._attempt(bench, trial)
         return self._as_point(trial, outcome.given(compiled) if compiled else outcome)
 
-    def _attempt(self, station: BenchProcess, trial: Trial) -> Outcome:
-        return station.attempt(self._job.parcels[trial.workload], trial, self._job.timeout)
+    def _attempt(self, bench: BenchProcess, trial: Trial) -> Outcome:
+        return bench.attempt(self._job.parcels[trial.workload], trial, self._job.timeout)
 
     def _as_point(self, trial: Trial, outcome: Outcome) -> Point:
         kernel_hash = self._job.hashes[trial.variant]

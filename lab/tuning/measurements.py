@@ -20,10 +20,6 @@ Status = Literal[
 ]
 
 
-class SweepError(RuntimeError):
-    """Measuring cannot start or go on, through no fault of any one config."""
-
-
 @dataclass(frozen=True)
 class Timing:
     median_us: float
@@ -123,6 +119,14 @@ class Final:
 
     name: str  # the workload's
     reruns: tuple[Rerun, ...]
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    """Earlier rows that no longer count, so that they can be measured again."""
+
+    points: tuple[str, ...]  # their ids
+    baselines: tuple[str, ...] = ()  # their names
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,37 @@ import inspect
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import triton
 
-from lab.subjects.ops.op import Op
-from lab.subjects.subject import Parcel, Subject
+from lab.subjects.subject import Subject
+from lab.subjects.workloads import Workload
 from lab.tuning.measurements import Config, Trial
+from lab.workers.shipping import pack
 
 MAX_POINTS = 20_000
 
 Setting = tuple[str, Config]  # a variant and its config
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A subject with one of its workloads, packed for a worker."""
+
+    workload: str
+    hash: str
+    code_hashes: tuple[tuple[str, str], ...]
+    content: bytes
+
+
+def parcel_of(subject: Subject, workload: Workload) -> Parcel:
+    code = (subject.function, subject.reference, subject.operations, workload.build)
+    content = pack(replace(subject, workloads=(workload,), given=None), code)
+    hashes = tuple(subject.code_hashes().items())
+    return Parcel(workload.name, subject.hash_of(workload), hashes, content)
 
 
 @dataclass(frozen=True)
@@ -31,8 +49,8 @@ class Job:
 def job_of(subject: Subject, timeout: float) -> Job:
     if not (isinstance(timeout, numbers.Real) and timeout > 0):
         raise ValueError(f"timeout={timeout!r} is not a positive number of seconds; try 30")
-    parcels = {workload.name: subject.parcel(workload) for workload in subject.workloads}
-    return Job(parcels, subject.variants, timeout)
+    parcels = {workload.name: parcel_of(subject, workload) for workload in subject.workloads}
+    return Job(parcels, subject.code_hashes(), timeout)
 
 
 def trials_of(subject: Subject, settings: list[Setting]) -> list[Trial]:
@@ -41,7 +59,7 @@ def trials_of(subject: Subject, settings: list[Setting]) -> list[Trial]:
     return list({trial.id: trial for trial in trials}.values())
 
 
-def op_settings(op: Op, variants: str | Iterable[str] | None, space: Any) -> list[Setting]:
+def op_settings(op: Subject, variants: Any = None, space: Any = None) -> list[Setting]:
     """As with `config=`, knobs left out keep their defaults, and a lone space tunes the top."""
     if variants is None:
         variants = op.ladder if space is None else op.ladder.top.name
@@ -58,9 +76,9 @@ def op_settings(op: Op, variants: str | Iterable[str] | None, space: Any) -> lis
     ]
 
 
-def launcher_settings(launcher: Callable[..., Any], name: str, space: Any) -> list[Setting]:
-    configs = configs_in(space)
-    parameters = inspect.signature(launcher).parameters
+def launcher_settings(subject: Subject, space: Any) -> list[Setting]:
+    name, configs = subject.name, configs_in(space)
+    parameters = inspect.signature(subject.function).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         for knob in sorted({knob for config in configs for knob in config} - parameters.keys()):
             raise ValueError(

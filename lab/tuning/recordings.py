@@ -2,19 +2,18 @@
 
 import logging
 
-from lab.subjects.ops.op import Op
-from lab.subjects.subject import of_op
+from lab.subjects.subject import Subject
 from lab.tuning import plan
 from lab.tuning.bench_process import find_gpus
 from lab.tuning.journal import read_log
-from lab.tuning.measurements import SweepError
 from lab.tuning.replay import recording_path, stale_variants
 from lab.tuning.results import Sweep
-from lab.tuning.run import sweep
+from lab.tuning.run import run_sweep
 from lab.tuning.sweep_format import Log
+from lab.workers.errors import SweepError
 
 
-def record(op: Op) -> Sweep:
+def record(op: Subject) -> Sweep:
     if not find_gpus():
         raise SweepError(
             "recording needs a GPU, and none is visible; `kernel-lab record --check` needs none"
@@ -24,27 +23,26 @@ def record(op: Op) -> Sweep:
         logging.getLogger(__name__).warning("Starting %s afresh: %s", path, "; ".join(changes))
         path.unlink()
     path.parent.mkdir(exist_ok=True)
-    return sweep(op.name, out=path, workloads=[workload.name for workload in op.workloads])
+    return run_sweep(op, plan.op_settings(op), path)
 
 
-def shortcomings(op: Op) -> list[str]:
+def shortcomings(op: Subject) -> list[str]:
     log = _log(op)
     if log is None:
         return ["there is no recording"]
-    wanted = plan.trials_of(of_op(op), plan.op_settings(op, variants=None, space=None))
+    wanted = plan.trials_of(op, plan.op_settings(op))
     missing = {trial.id for trial in wanted} - {point.id for point in log.points}
     gaps = [f"the recording lacks {len(missing)} of {len(wanted)} points"] if missing else []
     return _changes(op, log) + gaps
 
 
-def _log(op: Op) -> Log | None:
+def _log(op: Subject) -> Log | None:
     path = recording_path(op.name)
     return read_log(path)[0] if path.exists() else None
 
 
-def _changes(op: Op, log: Log) -> list[str]:
-    subject = of_op(op)
-    hashes = {workload.name: subject.hash_of(workload) for workload in subject.workloads}
+def _changes(op: Subject, log: Log) -> list[str]:
+    hashes = {workload.name: op.hash_of(workload) for workload in op.workloads}
     rebuilt = [repr(each.name) for each in log.baselines if hashes.get(each.name) != each.hash]
     changed = (("the code of", stale_variants(log)), ("the workload", rebuilt))
     return [

@@ -4,9 +4,9 @@ import functools
 from pathlib import Path
 
 from lab.subjects.ops import OPS
-from lab.subjects.subject import rung_hashes
-from lab.tuning.measurements import Config, Point, Reading, SweepError, Trial
+from lab.tuning.measurements import Config, Point, Reading, Trial
 from lab.tuning.sweep_format import Log, parse
+from lab.workers.errors import SweepError
 
 RECORDINGS = Path(__file__).parent.parent / "recordings"
 
@@ -36,11 +36,7 @@ def recorded(op: str, workload: str) -> tuple[Reading, ...]:
 
 def stale_variants(log: Log) -> list[str]:
     """The rungs of one of the lab's ops whose code has changed since they were measured."""
-    if not log.is_of_op:
-        return []
-    hashes = rung_hashes(OPS[log.subject])
-    changed = (each.variant for each in log.points if hashes.get(each.variant) != each.kernel_hash)
-    return list(dict.fromkeys(changed))
+    return log.stale_variants(OPS[log.subject].code_hashes()) if log.is_of_op else []
 
 
 def _readings(op: str) -> dict[str, Reading]:
@@ -56,7 +52,7 @@ def _read(op: str, path: Path, _modified: int) -> dict[str, Reading]:
 
 def _reading(op: str, log: Log, point: Point) -> Reading:
     setting = (point.workload, point.variant, point.config)
-    is_stale = point.kernel_hash != rung_hashes(OPS[op]).get(point.variant)
+    is_stale = point.kernel_hash != OPS[op].code_hashes().get(point.variant)
     warning = "Stale: the kernel has been edited since. " if is_stale else ""
     baseline = log.baseline(point.workload)
     if point.timing is None or baseline is None:

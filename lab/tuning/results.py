@@ -1,8 +1,8 @@
 """A sweep's results, and what can be asked of them."""
 
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 from lab.subjects.ops import OPS
 from lab.tuning import export, ranking
 from lab.tuning.journal import read_log
-from lab.tuning.measurements import Point, SweepError
+from lab.tuning.measurements import Point
 from lab.tuning.replay import recording_path
 from lab.tuning.sweep_format import Log
+from lab.workers.errors import SweepError
 
 if TYPE_CHECKING:
     import pandas
-
-    from lab.widgets.figure import Panel
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,8 +25,6 @@ class Sweep:
 
     _log: Log
     interrupted: bool = False
-    # Opens the explorer at a point of a user's launcher, which the file alone cannot do.
-    _explore: Callable[[Log, Point], Any] | None = field(default=None, compare=False)
 
     @cached_property
     def points(self) -> tuple[Point, ...]:
@@ -70,21 +67,6 @@ class Sweep:
         tied = {p.id for name in self.workloads for p in ranking.ties(self._matching(name))}
         return pandas.DataFrame([_frame_row(point, point.id in tied) for point in self.points])
 
-    def show(self, view: str = "results", workload: str | None = None) -> "Panel":
-        """A widget that opens at "results", "heat map", "size", "roofline" or "registers"."""
-        from lab.widgets.sweep_browser import SweepBrowser
-
-        return SweepBrowser(self._log, view, self._workload(workload), self._explore)
-
-    def beside(self, other: "Sweep", workload: str | None = None) -> "Panel":
-        """A widget with this sweep and another side by side, config by config."""
-        from lab.widgets.sweep_browser import Comparison
-
-        if not isinstance(other, Sweep):
-            raise TypeError(f"{other!r} is not a sweep; open a file with lab.load_sweep(path)")
-        openers = (self._explore, other._explore)
-        return Comparison((self._log, other._log), openers, self._workload(workload))
-
     def __repr__(self) -> str:
         stopped = ", interrupted" if self.interrupted else ""
         lines = [
@@ -94,11 +76,6 @@ class Sweep:
             if tied := ranking.ties(self._matching(name)):
                 lines.append(f"  {name}: {ranking.verdict(tied)}")
         return "\n".join(lines)
-
-    def _ipython_display_(self) -> None:
-        from IPython.display import display
-
-        display(self.show())
 
     def _workload(self, name: str | None) -> str:
         if name is None:
@@ -117,8 +94,7 @@ class Sweep:
         return [p for p in self.points if p.workload == workload and variant in (None, p.variant)]
 
 
-def load_sweep(source: str | os.PathLike[str]) -> Sweep:
-    """Read a sweep file, or given an op's name, the H100 recording that ships with the lab."""
+def find_log(source: str | os.PathLike[str]) -> Log:
     is_op = isinstance(source, str) and source in OPS
     path = recording_path(str(source)) if is_op else Path(source).expanduser()
     if is_op and not path.exists():
@@ -126,7 +102,7 @@ def load_sweep(source: str | os.PathLike[str]) -> Sweep:
     log, _ = read_log(path)
     if log is None:
         raise SweepError(f"{path} holds no results yet")
-    return Sweep(log)
+    return log
 
 
 def _frame_row(point: Point, is_tied: bool) -> dict[str, Any]:

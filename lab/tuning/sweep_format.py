@@ -1,10 +1,13 @@
 """The rows of a sweep file, as docs/sweep-format.md specifies them. Old files must always load."""
 
 import codecs
+import functools
 import json
 import math
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self, get_args
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, is_dataclass, replace
+from types import UnionType
+from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from lab.subjects.ops import OPS
 from lab.tuning.measurements import (
@@ -12,20 +15,17 @@ from lab.tuning.measurements import (
     Final,
     Machine,
     Point,
-    Rerun,
-    Resources,
-    Roofs,
-    Status,
-    SweepError,
-    Timing,
+    Withdrawal,
 )
+from lab.workers.errors import SweepError
 
 FORMAT = "triton-kernel-lab-sweep"
 VERSION = 1
 _OPENING = json.dumps({"format": FORMAT}).encode()[:-1]
 _BLANK = b" \t\r\n\0"  # a crash of the machine can leave zeros at the end of a file
 
-Row = Baseline | Point | Final
+Row = Baseline | Point | Final | Withdrawal
+_KINDS = {Baseline: "baseline", Point: "point", Final: "final", Withdrawal: "withdrawal"}
 Json = dict[str, Any]
 
 
@@ -44,7 +44,18 @@ class Log:
             return replace(self, points=(*self.points, row))
         if isinstance(row, Baseline):
             return replace(self, baselines=(*self.baselines, row))
-        return replace(self, finals=(*self.finals, row))
+        if isinstance(row, Final):
+            return replace(self, finals=(*self.finals, row))
+        gone = set(row.points)
+        return replace(
+            self,
+            baselines=tuple(each for each in self.baselines if each.name not in row.baselines),
+            points=tuple(each for each in self.points if each.id not in gone),
+            finals=tuple(
+                Final(final.name, tuple(each for each in final.reruns if each.point not in gone))
+                for final in self.finals
+            ),
+        )
 
     @property
     def workloads(self) -> tuple[str, ...]:
@@ -58,6 +69,10 @@ class Log:
 
     def baseline(self, workload: str) -> Baseline | None:
         return next((each for each in self.baselines if each.name == workload), None)
+
+    def stale_variants(self, hashes: Mapping[str, str]) -> list[str]:
+        changed = (p.variant for p in self.points if hashes.get(p.variant) != p.kernel_hash)
+        return list(dict.fromkeys(changed))
 
 
 def header_line(subject: str, machine: Machine) -> bytes:
@@ -74,9 +89,8 @@ def header_line(subject: str, machine: Machine) -> bytes:
 
 
 def row_line(row: Row) -> bytes:
-    if isinstance(row, Point):
-        return _line({"kind": "point", "id": row.id, **asdict(row)})
-    return _line({"kind": "baseline" if isinstance(row, Baseline) else "final", **asdict(row)})
+    identity = {"id": row.id} if isinstance(row, Point) else {}
+    return _line({"kind": _KINDS[type(row)], **identity, **asdict(row)})
 
 
 def _line(row: Json) -> bytes:
@@ -167,17 +181,21 @@ class _Reader:
             self._header = self._header or header
             _same(header, self._header, "a header for another subject, card or library")
         elif row.keys() & {"workload", "variant", "config"} or row.get("kind") == "point":
-            point = _point(row)
+            point = _load(Point, row)
             first = self._hashes.setdefault(point.variant, point.kernel_hash)
             _same(point.kernel_hash, first, f"a point from other code for {point.variant}")
             self._points.setdefault(point.id, point)
         elif row.get("kind") == "baseline":
-            baseline = _baseline(row)
+            baseline = _load(Baseline, row)
             first = self._baselines.setdefault(baseline.name, baseline).hash
             _same(baseline.hash, first, f"another workload named {baseline.name!r}")
         elif row.get("kind") == "final":
-            reruns = tuple(map(_rerun, _objects(row, "reruns")))
-            self._finals.append(Final(_field(row, "name", str), reruns))
+            self._finals.append(_load(Final, row))
+        elif row.get("kind") == "withdrawal" and (log := self.log()):
+            log = log.plus(_load(Withdrawal, row))
+            self._hashes = {point.variant: point.kernel_hash for point in log.points}
+            self._baselines = {baseline.name: baseline for baseline in log.baselines}
+            self._points, self._finals = {each.id: each for each in log.points}, list(log.finals)
 
     def log(self) -> Log | None:
         return self._header and replace(
@@ -193,81 +211,43 @@ def _same(value: object, first: object, what: str) -> None:
         raise ValueError(f"this is {what}; keep each sweep in a file of its own")
 
 
-def _field(row: Json, key: str, kinds: Any) -> Any:
-    value = row.get(key)
-    is_number = isinstance(value, int | float)
-    if not isinstance(value, kinds) or (is_number and not 0 <= value < math.inf):
-        problem = f"cannot be {value!r}" if key in row else "is missing"
-        raise ValueError(f"{key!r} {problem}; mend that line")
-    return value
-
-
-def _objects(row: Json, key: str) -> list[Json]:
-    return [_field({key: each}, key, dict) for each in _field(row, key, list | None) or ()]
-
-
 def _header(row: Json) -> Log:
     if _field(row, "version", int) != VERSION:
         raise ValueError(
             f"the format's version is {row['version']}, and this lab reads {VERSION}; "
             "upgrade triton-kernel-lab"
         )
-    libraries, roofs = _field(row, "libraries", dict), _field(row, "roofs", dict | None)
-    rates = ("bytes_per_s", "fp32_per_s", "tf32_per_s")
-    machine = Machine(
-        _field(row, "card", str | None),
-        _field(libraries, "torch", str),
-        _field(libraries, "triton", str),
-        _field(libraries, "cuda", str | None),
-        Roofs(*(_field(roofs, key, int | float) for key in rates)) if roofs else None,
-    )
+    machine = _load(Machine, row | _field(row, "libraries", dict))
     return Log(_field(row, "subject", str), machine)
 
 
-def _timing(row: Json, key: str) -> Timing | None:
-    if (timing := _field(row, key, dict | None)) is None:
-        return None
-    times = (_field(timing, each, int | float) for each in ("median_us", "low_us", "high_us"))
-    return Timing(*times, _field(timing, "samples", int))  # type: ignore[call-arg]
+_field_types: Any = functools.cache(get_type_hints)
 
 
-def _verdict(row: Json) -> tuple[Status, str | None, Timing | None]:
-    if row.get("status") not in get_args(Status):
-        raise ValueError(f"the status {row.get('status')!r} is none of {get_args(Status)}")
-    timing = _timing(row, "timing") if row["status"] == "ok" else None
-    return row["status"], _field(row, "reason", str | None), timing
+def _load(record: Any, row: Json) -> Any:
+    """A dataclass from its row, each value checked against the type of its field."""
+    if row.get("status", "ok") != "ok":
+        row = row | {"timing": None}
+    return record(**{key: _field(row, key, kind) for key, kind in _field_types(record).items()})
 
 
-def _point(row: Json) -> Point:
-    config = _field(row, "config", dict)
-    if any(isinstance(value, list | dict) for value in config.values()):
-        raise ValueError(f"the config {config} holds more than plain values; delete that line")
-    sizes = ("registers", "shared_bytes", "spill_bytes")
-    return Point(
-        _field(row, "workload", str),
-        _field(row, "variant", str),
-        config,
-        _field(row, "kernel_hash", str),
-        *_verdict(row),
-        tuple(
-            Resources(_field(launch, "kernel", str), *(_field(launch, key, int) for key in sizes))
-            for launch in _objects(row, "launches")
-        ),
-    )
-
-
-def _baseline(row: Json) -> Baseline:
-    return Baseline(
-        name=_field(row, "name", str),
-        hash=_field(row, "hash", str),
-        inputs=_field(row, "inputs", str),
-        elements=_field(row, "elements", int),
-        bytes=_field(row, "bytes", int),
-        operations=_field(row, "operations", int | None),
-        reference=_timing(row, "reference"),
-        floor=_timing(row, "floor"),
-    )
-
-
-def _rerun(row: Json) -> Rerun:
-    return Rerun(_field(row, "point", str), *_verdict(row))
+def _field(row: Json, key: str, kind: Any) -> Any:
+    value, origin, parts = row.get(key), get_origin(kind), get_args(kind)
+    if origin is UnionType:  # with None
+        return None if value is None else _field(row, key, parts[0])
+    if origin is tuple and isinstance(value, list | None):
+        return tuple(_field({key: each}, key, parts[0]) for each in value or ())
+    if is_dataclass(kind) and isinstance(value, dict):
+        return _load(kind, value)
+    if origin is Literal:
+        fits = value in parts
+    elif origin is Mapping:  # a config
+        fits = type(value) is dict and not {list, dict} & set(map(type, value.values()))
+    elif kind in (int, float):
+        fits = isinstance(value, int | kind) and 0 <= value < math.inf
+    else:
+        fits = type(value) is kind
+    if not fits:
+        problem = f"cannot be {value!r}" if key in row else "is missing"
+        raise ValueError(f"{key!r} {problem}; mend that line")
+    return value

@@ -5,13 +5,9 @@ from typing import Any
 
 import ipywidgets
 
+from lab.subjects.subject import label_of
+
 _STYLE = {"description_width": "initial"}
-
-
-def label_of(value: Any) -> str:
-    if isinstance(value, tuple):
-        return "×".join(map(str, value))
-    return str(value).removeprefix("torch.")
 
 
 def selector(label: str, values: Sequence[Any], value: Any) -> ipywidgets.ValueWidget:

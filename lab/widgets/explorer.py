@@ -6,14 +6,14 @@ from typing import Any
 import ipywidgets
 
 from lab.analysis.tracing.tracer import trace
+from lab.subjects.launchers import OWN_INPUT, of_launcher, with_knobs
 from lab.subjects.ops import find_op
-from lab.subjects.ops.op import Control
+from lab.subjects.subject import Control, Subject, label_of
 from lab.views import theme
-from lab.widgets import controls, pages, targets
+from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, Panel
-from lab.widgets.recent import Recent
 from lab.widgets.timing_panel import TimingPanel
-from lab.widgets.viewer import Scene, Viewer, explain
+from lab.widgets.viewer import Scene, Viewer, explain, shared_cache
 
 
 def explore(
@@ -45,18 +45,18 @@ def explore(
     `view`, `config` and `workload` choose the tab, the knobs and the timed input to start with.
     """
     op = find_op(target)
-    judging = {"reference": reference, "rtol": rtol, "atol": atol, "workloads": workloads}
     if op is None:
-        assert not isinstance(target, str)
         if not isinstance(config, Mapping | None):
             raise TypeError(f"config={config!r} is not a dict; try config={{'BLOCK': 128}}")
-        starts = {**kwargs, **(config or {})}
-        chosen = targets.of_launcher(target, args, starts, space, **judging)
-        return Explorer(chosen, variant, None, view, workload)
+        timed = {OWN_INPUT: args} if workloads is None else workloads
+        subject = of_launcher(target, timed, reference, rtol, atol)
+        subject = with_knobs(subject, args, {**kwargs, **(config or {})}, space)
+        return Explorer(subject, variant, None, view, workload)
+    judging = {"reference": reference, "rtol": rtol, "atol": atol, "workloads": workloads}
     for name, value in {"space": space, **judging}.items():
         if value is not None:
             raise TypeError(f"{name}= is for a launcher of your own; {op.name} brings its own")
-    return Explorer(targets.of_op(op, args, kwargs), variant, config, view, workload)
+    return Explorer(op.with_example(args, kwargs), variant, config, view, workload)
 
 
 def _weight(scene: Scene) -> int:
@@ -67,7 +67,7 @@ def _weight(scene: Scene) -> int:
     return 100_000 + 16 * lanes + 4 * held
 
 
-_SCENES = Recent[Scene](budget=200_000_000, weigh=_weight)
+_cached_scene = shared_cache(200_000_000, weigh=_weight)
 
 
 class Explorer(Panel):
@@ -75,32 +75,32 @@ class Explorer(Panel):
 
     def __init__(
         self,
-        target: targets.Target,
-        variant: str | None,
-        config: Mapping[str, Any] | None,
-        view: str | None,
-        workload: str | None,
+        subject: Subject,
+        variant: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        view: str | None = None,
+        workload: str | None = None,
     ) -> None:
-        self._target = target
-        self._code = target.code()
+        self._subject = subject
+        self._code = subject.code_hashes()
         self._scene = Scene(None)
         self._moved_knob: str | None = None
         self._loading = True
         self._sliders: dict[str, dict[str, Any]] = {}  # each rung remembers its own
 
-        views = [*(target.op.own_views if target.op else ()), *pages.COMMON_VIEWS]
+        views = [*subject.own_views, *pages.COMMON_VIEWS]
         self._viewer = Viewer(views, view or "tiling", {})
-        self._timing = TimingPanel(target, workload)
-        self._rung = controls.dropdown("rung", options=list(target.rungs))
+        self._timing = TimingPanel(subject, workload)
+        self._rung = controls.dropdown("rung", options=list(subject.ladder))
         self._idea, self._knob_row = FigureView(), controls.row()
-        self._inputs = {each.name: self._input(each) for each in target.inputs}
+        self._inputs = {each.name: self._input(each) for each in subject.controls}
         self._pin = ipywidgets.ToggleButton(
             description="pin",
             icon="thumb-tack",
             tooltip="Keep this setting's picture and timing beside the next ones",
             layout={"width": "auto"},
         )
-        super().__init__(self._rows(), f"<explorer of {target.name}>")
+        super().__init__(self._rows(), f"<explorer of {subject.name}>")
 
         self._rung.observe(lambda change: self._refresh(), "value")
         self._timing.workload.observe(lambda change: self._refresh(), "value")
@@ -120,14 +120,14 @@ class Explorer(Panel):
 
     def load(self, variant: str | None = None, config: Mapping[str, Any] | None = None) -> None:
         """Move to a rung and its knobs in one step. As for the op, a lone config tunes the top."""
-        target = self._target
-        if target.op and (variant, config) != (None, None):
-            variant = str(target.op.ladder.request(variant, config)[0])
-            config = target.op.ladder[variant].complete(config)
+        subject = self._subject
+        if subject.is_op and (variant, config) != (None, None):
+            variant = str(subject.ladder.request(variant, config)[0])
+            config = subject.ladder[variant].complete(config)
         variant = variant or self._rung.value
-        if variant not in target.rungs:
-            raise ValueError(f"{target.name} has no variant {variant!r}; leave variant= out")
-        offered = {knob.name: knob.values for knob in target.rungs[variant].knobs}
+        if variant not in subject.ladder:
+            raise ValueError(f"{subject.name} has no variant {variant!r}; leave variant= out")
+        offered = dict(subject.ladder[variant].space)
         for name, value in (config or {}).items():
             if value not in offered.get(name, ()):
                 raise ValueError(f"{name}={value!r} is not on a slider; they offer {offered}")
@@ -140,7 +140,7 @@ class Explorer(Panel):
 
     def _rows(self) -> list[ipywidgets.Widget]:
         self._idea.layout.flex = "1"
-        ladder = [controls.row([self._rung, self._idea])] if self._target.op else []
+        ladder = [controls.row([self._rung, self._idea])] if self._subject.is_op else []
         label = ipywidgets.Label("small input:")
         inputs = [controls.row([label, *self._inputs.values()])] if self._inputs else []
         self._timing.headline.children += (self._pin,)
@@ -162,9 +162,10 @@ class Explorer(Panel):
     def _knobs(self) -> dict[str, Any]:
         variant = self._rung.value
         if variant not in self._sliders:
+            rung = self._subject.ladder[variant]
             self._sliders[variant] = {
-                knob.name: controls.slider(knob.label, knob.values, knob.default)
-                for knob in self._target.rungs[variant].knobs
+                knob: controls.slider(knob, values, rung.defaults[knob])
+                for knob, values in rung.space.items()
             }
             for slider in self._sliders[variant].values():
                 slider.observe(self._knob_moved, "value")
@@ -182,7 +183,7 @@ class Explorer(Panel):
 
     def _follow_inputs(self, before: Mapping[str, Any] | None = None) -> None:
         """Time the workload that is like the small input, if that has become another one."""
-        if op := self._target.op:
+        if (op := self._subject).is_op:
             like = op.workload_like(_values(self._inputs))
             if before is None or like is not op.workload_like(before):
                 self._loading = True
@@ -197,10 +198,10 @@ class Explorer(Panel):
     def _refresh(self) -> None:
         if self._loading:
             return
-        target, variant = self._target, self._rung.value
+        subject, variant = self._subject, self._rung.value
         config, inputs = _values(self._knobs()), _values(self._inputs)
         self._knob_row.children = tuple(self._knobs().values())
-        self._idea.show(theme.note(target.rungs[variant].idea))
+        self._idea.show(theme.note(subject.ladder[variant].idea))
         self._viewer.picture.busy = "Compiling and tracing…"
         try:
             self._scene = self._scene_of(variant, config, inputs)
@@ -210,21 +211,24 @@ class Explorer(Panel):
         self._timing.request(variant, config, self._moved_knob, _veto(self._scene))
 
     def _scene_of(self, variant: str, config: dict[str, Any], inputs: dict[str, Any]) -> Scene:
-        named = [f"{name}={controls.label_of(value)}" for name, value in (config | inputs).items()]
+        named = [f"{name}={label_of(value)}" for name, value in (config | inputs).items()]
         setting = (variant, *named)
 
         def make() -> Scene:
-            call = self._target.call(variant, config, inputs)
-            traced = trace(call.run)
-            wrong = call.checker()(traced.result) if call.checker and not traced.findings else None
-            problem = f"The result is wrong. {wrong}" if wrong else ""
-            return Scene(traced, setting, problem, self._target.rungs[variant].main_kernel)
+            traced = trace(self._subject.example_call(variant, config, inputs))
+            main = next((each.__name__ for each in self._subject.ladder[variant].kernels), "")
+            try:
+                check = None if traced.findings else self._subject.example_checker(inputs)
+            except Exception as error:  # the reference's fault, so the picture stands
+                return Scene(traced, setting, explain(error), main)
+            wrong = check and check(traced.result)
+            return Scene(traced, setting, f"The result is wrong. {wrong}" if wrong else "", main)
 
         try:
-            if (code := self._target.code()) != self._code:
+            if (code := self._subject.code_hashes()) != self._code:
                 self._code = code
                 self._timing.forget()
-            return _SCENES.get((self.model_id, code, setting), make)
+            return _cached_scene((self.model_id, *code.values(), setting), make)
         except Exception as error:  # raised in a callback, it would reach nobody
             return Scene(None, setting, explain(error))
 

@@ -1,6 +1,7 @@
 """A sweep's progress in a notebook: a bar with the time left, and a chart that fills in."""
 
 import threading
+from typing import Any
 
 import ipywidgets
 from IPython.display import display
@@ -14,39 +15,33 @@ from lab.widgets.figure import FigureView, Panel
 REDRAW_SECONDS = 0.5
 
 
-class ProgressPanel(Panel):
-    def __init__(self, subject: str) -> None:
-        self.bar = ipywidgets.IntProgress(description="sweep")
-        self.sentence, self.chart = FigureView(), FigureView()
-        self.sentence.layout.flex = "1"
-        self._latest: Progress | None = None  # set while a redraw is due
-        self._lock = threading.Lock()
-        rows = [controls.row([self.bar, self.sentence]), self.chart]
-        super().__init__(rows, f"<progress of the sweep of {subject}>")
+class ProgressPanel(Progress):
+    OPENING = ""
 
-    @classmethod
-    def displayed(cls, subject: str) -> "ProgressPanel":
-        panel = cls(subject)
-        display(panel)
-        return panel
+    def __init__(self, subject: str, total: int) -> None:
+        self._bar = ipywidgets.IntProgress(description="sweep", max=total)
+        self._sentence, self._chart = FigureView(), FigureView()
+        self._sentence.layout.flex = "1"
+        self._is_due, self._drawing = False, threading.Lock()
+        rows = [controls.row([self._bar, self._sentence]), self._chart]
+        display(Panel(rows, f"<progress of the sweep of {subject}>"))
+        super().__init__(total)
 
-    def report(self, progress: Progress) -> None:
-        """A new stage shows at once. Points are gathered, so that drawing takes little time."""
-        with self._lock:
-            is_due, self._latest = self._latest is not None, progress
-        if progress.stage:
-            self._redraw()
-        elif not is_due:
-            threading.Timer(REDRAW_SECONDS, self._redraw).start()
+    def add_point(self) -> None:
+        """Points are gathered, so that drawing takes little time. A new stage shows at once."""
+        super().add_point()
+        if not self._is_due:
+            self._is_due = True
+            threading.Timer(REDRAW_SECONDS, self.display).start()
 
-    def _redraw(self) -> None:
-        with self._lock:
-            progress, self._latest = self._latest, None
-            if progress is None:
-                return
-            self.bar.max, self.bar.value = progress.total, progress.done
-            self.sentence.show(theme.note(str(progress)))
-            if (log := progress.log) and log.points:
-                slots = progress.total // len(log.workloads)
+    def close(self) -> None:
+        self.disable = True
+
+    def display(self, *_: Any, **__: Any) -> None:
+        with self._drawing:
+            self._is_due, self._bar.value = False, self.n
+            self._sentence.show(theme.note(str(self)))
+            if (log := self.log) and log.points:
+                slots = int(self.total) // len(log.workloads)
                 chart = results_chart(log, log.points[-1].workload, slots)
-                self.chart.show(chart, *failures(log.points))
+                self._chart.show(chart, *failures(log.points))

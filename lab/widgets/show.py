@@ -20,7 +20,7 @@ from lab.executor.internals.functions import (
 )
 from lab.executor.source import Source
 from lab.subjects.ops import OPS, find_op
-from lab.subjects.ops.op import Op
+from lab.subjects.subject import Subject
 from lab.tuning.replay import recorded, replay
 from lab.views import theme
 from lab.views.compile_report import report_view
@@ -72,7 +72,7 @@ def _trace(trace: Trace, view: str | None, picks: dict[str, Any]) -> Panel:
     return Panel([viewer], f"<{view or 'trace'} of {names}: {kinds}>")
 
 
-def _ladder(op: Op, workload: str | None) -> Panel:
+def _ladder(op: Subject, workload: str | None) -> Panel:
     start = op.workloads[0] if workload is None else op.workload(workload)
     names = [each.name for each in op.workloads]
     chooser, chart = controls.dropdown("timed on", options=names, value=start.name), FigureView()

@@ -1,11 +1,12 @@
 """The widgets of a finished sweep. A click on any point opens it in the explorer below."""
 
-from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
 
-import lab
+from lab.subjects.launchers import with_knobs
+from lab.subjects.ops import OPS
+from lab.subjects.subject import Subject
 from lab.tuning import ranking
 from lab.tuning.measurements import Point
 from lab.tuning.replay import stale_variants
@@ -13,11 +14,10 @@ from lab.tuning.sweep_format import Log
 from lab.views import theme
 from lab.views.sweeps import heat_map, marks, overview, scatter
 from lab.widgets import controls
+from lab.widgets.explorer import Explorer
 from lab.widgets.figure import FigureView, Panel
 
 VIEWS = ("results", "heat map", "size", "roofline", "registers")
-
-Opener = Callable[[Log, Point], Any]  # makes an explorer for a user's launcher
 
 
 class _PointOpener(ipywidgets.VBox):
@@ -25,8 +25,8 @@ class _PointOpener(ipywidgets.VBox):
 
     children: tuple[ipywidgets.Widget, ...]
 
-    def __init__(self, log: Log, open_launcher: Opener | None) -> None:
-        self._log, self._open_launcher = log, open_launcher
+    def __init__(self, log: Log, subject: Subject | None) -> None:
+        self._log, self._subject = log, subject
         self.message = FigureView()
         self.explorer: Any = None
         super().__init__((self.message,))
@@ -59,21 +59,26 @@ class _PointOpener(ipywidgets.VBox):
             timed_on.value = point.workload
         self.explorer.load(point.variant, point.config)
 
-    def _new_explorer(self, point: Point) -> Any:
-        if self._open_launcher is not None:
-            return self._open_launcher(self._log, point)
-        if not self._log.is_of_op:
+    def _new_explorer(self, point: Point) -> Explorer:
+        """A launcher's picture is of its smallest workload, and the timings are of any."""
+        log, subject = self._log, self._subject
+        if log.is_of_op:
+            return Explorer(OPS[log.subject], point.variant, point.config)
+        if subject is None:
             raise ValueError(
                 "a file does not hold the launcher. Run lab.sweep again with the same out=, "
                 "which measures nothing twice, and click there."
             )
-        return lab.explore(self._log.subject, variant=point.variant, config=point.config)
+        space = {knob: heat_map.values_of(log.points, knob) for knob in point.config}
+        sizes = {baseline.name: baseline.elements for baseline in log.baselines}
+        smallest = min(subject.workloads, key=lambda each: sizes.get(each.name, 0))
+        return Explorer(with_knobs(subject, smallest.arguments("cpu"), point.config, space))
 
 
 class SweepBrowser(Panel):
     """Its `controls` are ipywidgets: set a `.value` to move one."""
 
-    def __init__(self, log: Log, view: str, workload: str, open_launcher: Opener | None) -> None:
+    def __init__(self, log: Log, view: str, workload: str, subject: Subject | None) -> None:
         if view not in VIEWS:
             raise ValueError(f"there is no view {view!r}; try one of {', '.join(map(repr, VIEWS))}")
         self._log, self._is_updating = log, False
@@ -91,7 +96,7 @@ class SweepBrowser(Panel):
         }
         if variants:
             self.controls["variant"].value = leading[0].variant if leading else variants[-1]
-        self.picture, self.opener = FigureView(), _PointOpener(log, open_launcher)
+        self.picture, self.opener = FigureView(), _PointOpener(log, subject)
         *choosers, point = self.controls.values()
         rows = [controls.row(choosers), self.picture, controls.row([point]), self.opener]
         super().__init__(rows, f"<sweep of {log.subject}>")
@@ -153,11 +158,11 @@ class SweepBrowser(Panel):
 
 class Comparison(Panel):
     def __init__(
-        self, logs: tuple[Log, Log], openers: tuple[Opener | None, ...], workload: str
+        self, logs: tuple[Log, Log], subjects: tuple[Subject | None, ...], workload: str
     ) -> None:
         warnings = [note for log in logs for note in _staleness(log)]
         self.picture = FigureView(*warnings, *overview.side_by_side(*logs, workload))
-        self.openers = [_PointOpener(*each) for each in zip(logs, openers, strict=True)]
+        self.openers = [_PointOpener(*each) for each in zip(logs, subjects, strict=True)]
         self.picture.on_click(lambda mark: self.openers[mark["curve"]].clicked(mark))
         text = f"<sweeps of {logs[0].subject} and {logs[1].subject}>"
         super().__init__([self.picture, *self.openers], text)

@@ -6,12 +6,13 @@ from typing import Any
 
 import ipywidgets
 
+from lab.subjects.launchers import OWN_INPUT
+from lab.subjects.subject import Subject
 from lab.tuning import live, replay
 from lab.tuning.measurements import Reading, Trial
 from lab.views import theme, timing
 from lab.widgets import controls
 from lab.widgets.figure import FigureView
-from lab.widgets.targets import OWN_INPUT, Target
 from lab.widgets.viewer import explain
 
 NO_GPU = (
@@ -27,8 +28,8 @@ SMALL = (
 class TimingPanel:
     """`headline` belongs beside the sliders and `chart` below the picture."""
 
-    def __init__(self, target: Target, workload: str | None) -> None:
-        self._target = target
+    def __init__(self, subject: Subject, workload: str | None) -> None:
+        self._subject = subject
         self._live = live.has_gpu()
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
@@ -39,13 +40,11 @@ class TimingPanel:
         self._knob: str | None = None
         self.readings: dict[str, Reading] = {}  # every setting tried, by its id
 
-        names = [each.name for each in (target.op or target.subject()).workloads]
-        if workload is not None and workload not in names:
-            raise ValueError(f"there is no workload {workload!r}; try one of {', '.join(names)}")
-        self.workload = controls.dropdown("timed on", options=names, value=workload or names[0])
+        names, start = [each.name for each in subject.workloads], subject.workload(workload).name
+        self.workload = controls.dropdown("timed on", options=names, value=start)
         self._sentence, self.chart = FigureView(), FigureView()
         self._sentence.layout.flex = "1"
-        chooser = [self.workload] if target.op or self._live else []
+        chooser = [self.workload] if subject.is_op or self._live else []
         self.headline: ipywidgets.Widget = controls.row([*chooser, self._sentence])
 
     def request(self, variant: str, config: Mapping[str, Any], knob: str | None, veto: str) -> None:
@@ -57,10 +56,10 @@ class TimingPanel:
                 self._arrived(_without_timing(trial, "missing", veto))
             elif self._live:
                 self._measure(trial)
-            elif self._target.op is None:
+            elif not self._subject.is_op:
                 self._arrived(_without_timing(trial, "missing", NO_GPU))
             else:
-                self._arrived(replay.replay(self._target.name, trial.workload, variant, config))
+                self._arrived(replay.replay(self._subject.name, trial.workload, variant, config))
 
     def pin(self, pinned: bool) -> None:
         with self._lock:
@@ -85,14 +84,14 @@ class TimingPanel:
         self._sentence.show(theme.note("Timing this setting on the GPU…"))
         self.chart.busy = "Timing…"
         if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name="lab timing", daemon=True)
+            self._thread = threading.Thread(subject=self._work, name="lab timing", daemon=True)
             self._thread.start()
 
     def _work(self) -> None:
         while trial := self._next():
             readings = self.readings
             try:
-                timer = self._timer = self._timer or live.LiveTimer(self._target.subject())
+                timer = self._timer = self._timer or live.LiveTimer(self._subject)
                 reading = timer.measure(trial.workload, trial.variant, trial.config)
             except Exception as error:  # raised in this thread, it would reach nobody
                 reading = _without_timing(trial, "failed", explain(error))
@@ -121,15 +120,15 @@ class TimingPanel:
         reading = self.readings.get(self._current.id) if self._current else None
         if reading is None:
             return
-        target, known = self._target, list(self.readings.values())
-        if target.op and not self._live:
-            recorded = replay.recorded(target.name, reading.workload)
+        subject, known = self._subject, list(self.readings.values())
+        if subject.is_op and not self._live:
+            recorded = replay.recorded(subject.name, reading.workload)
             known = [each for each in known if each.variant != reading.variant]
             known += [each for each in recorded if each.variant == reading.variant]
-        knobs = {knob.name: knob.values for knob in target.rungs[reading.variant].knobs}
+        knobs = subject.ladder[reading.variant].space
         knob = self._knob if self._knob in knobs else next(iter(knobs), None)
         pinned = self._pinned if isinstance(self._pinned, Reading) else None
-        peer = "torch" if target.op else "the reference"
+        peer = "torch" if subject.is_op else "the reference"
         parts = timing.timing_view(reading, known, knob, knobs.get(knob or "", ()), pinned, peer)
         if parts and reading.workload == OWN_INPUT:
             parts.append(theme.note(SMALL, "warning"))

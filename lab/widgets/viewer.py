@@ -4,12 +4,14 @@ Callbacks draw before they return. ipywidgets holds back a control's changes whi
 busy with the last one, and then sends only the newest, so a fast drag leaves no backlog.
 """
 
+import threading
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
+import cachetools
 import ipywidgets
 
 from kernels.variants import Refused
@@ -19,7 +21,6 @@ from lab.views import theme
 from lab.views.findings import headline
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, encode
-from lab.widgets.recent import Recent
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,14 @@ class _Page:
     choices: tuple[pages.Choice, ...] = ()
 
 
-_PAGES = Recent[_Page](budget=40_000_000, weigh=lambda page: len(page.content) + 10_000)
+def shared_cache(budget: int, weigh: Callable[[Any], int]) -> Callable[..., Any]:
+    """`get(key, make)`. Widgets outlive the cells that made them, so they all share one budget."""
+    kept: Any = cachetools.LRUCache(budget, weigh)
+    lock = threading.Lock()  # JupyterLab runs a widget's callbacks beside the cells
+    return cachetools.cached(kept, lambda key, make: key, lock)(lambda key, make: make())
+
+
+_cached_page = shared_cache(40_000_000, weigh=lambda page: len(page.content) + 10_000)
 
 
 def explain(error: BaseException) -> str:
@@ -120,7 +128,7 @@ class Viewer(ipywidgets.VBox):
             return _Page(encode([*opening, *parts]), tuple(pick.asked))
 
         try:
-            return _PAGES.get((scene.identity, caption, view, *sorted(picks.items())), make)
+            return _cached_page((scene.identity, caption, view, *sorted(picks.items())), make)
         except Exception as error:  # raised in a callback, it would reach nobody
             return _Page(encode([*opening, theme.note(explain(error), "error")]), tuple(pick.asked))
 

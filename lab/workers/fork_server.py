@@ -6,23 +6,22 @@ the socket closes, which also happens after `kill -9`.
 """
 
 import atexit
-import contextlib
-import ctypes
 import importlib
 import os
-import resource
+import pickle
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from typing import NoReturn
+from multiprocessing.connection import Connection
 
 from lab.executor.jit import warm_up
-from lab.tuning.measurements import SweepError
+from lab.processes import end, fork
+from lab.workers.errors import SweepError, summary
 
-_PR_SET_PDEATHSIG = 1
+PRELOADED: list[str] = []  # modules to import before forking, which callers add to
 _FORK = b"fork"
 
 
@@ -40,7 +39,7 @@ class ForkServer:
         }
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *PRELOADED],
                 pass_fds=[theirs.fileno()],
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -111,9 +110,15 @@ atexit.register(_disown)
 
 
 def _serve(owner: socket.socket) -> None:
-    importlib.import_module("lab.tuning.bench_process")  # and with it all that a worker needs
+    for module in sys.argv[2:]:
+        importlib.import_module(module)
     warm_up()
     workers: set[int] = set()
+
+    def work(channel: Connection) -> None:
+        owner.close()
+        _work(channel)
+
     try:
         while True:
             request, descriptors, _, _ = socket.recv_fds(owner, 32, 2)
@@ -121,40 +126,28 @@ def _serve(owner: socket.socket) -> None:
                 return
             if request != _FORK:
                 workers.remove(int(request))
-                answer = _reap(int(request))
-            elif answer := os.fork():
-                workers.add(answer)
+                answer = end(int(request))
             else:
-                owner.close()
-                _become_worker(*descriptors)
+                workers.add(answer := fork(work, *descriptors))
             for descriptor in descriptors:
                 os.close(descriptor)
             owner.send(str(answer).encode())
     finally:
         for pid in workers:
-            _reap(pid)
+            end(pid)
 
 
-def _reap(pid: int) -> int:
-    os.kill(pid, signal.SIGKILL)
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(pid, signal.SIGKILL)  # and whatever it started, such as ptxas
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-
-
-def _become_worker(channel: int, output: int) -> NoReturn:
-    try:
-        from lab.workers.worker import serve
-
-        os.setpgid(0, 0)
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is routine, and a dump is huge
-        os.set_inheritable(channel, False)
-        for descriptor in (1, 2):
-            os.dup2(output, descriptor)
-        serve(channel)
-    finally:
-        os._exit(1)
+def _work(channel: Connection) -> None:
+    """The worker's side: answer requests until the channel closes."""
+    while True:
+        function, args = channel.recv()
+        try:
+            reply = pickle.dumps((True, function(*args)))
+        except SystemExit as leaving:
+            os._exit(leaving.code if isinstance(leaving.code, int) else 1)
+        except Exception as error:
+            reply = pickle.dumps((False, summary(error)))
+        channel.send_bytes(reply)
 
 
 if __name__ == "__main__":

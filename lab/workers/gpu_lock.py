@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lab.tuning.measurements import SweepError
-from lab.workers.worker import Stopped
+from lab.processes import Stopped
+from lab.workers.errors import SweepError
 
 FOLDER_VARIABLE = "KERNEL_LAB_LOCK_DIR"
 DEFAULT_FOLDER = "/dev/shm"  # not /tmp, of which JupyterHub may give each user a private one

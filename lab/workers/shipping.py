@@ -14,7 +14,7 @@ import cloudpickle
 
 from lab.executor.jit import is_jitted, reduce_kernel
 from lab.subjects.fingerprint import user_modules
-from lab.tuning.measurements import SweepError
+from lab.workers.errors import SweepError
 
 _CACHED_FUNCTION = type(functools.cache(len))
 _registry_lock = threading.Lock()

@@ -7,12 +7,12 @@ from lab.subjects.ops.diff import DIFF
 from lab.subjects.ops.euclidean_dist import EUCLIDEAN_DIST
 from lab.subjects.ops.gcd import GCD
 from lab.subjects.ops.histc import HISTC
-from lab.subjects.ops.op import Op
+from lab.subjects.subject import Subject
 
 OPS = {op.name: op for op in (DIFF, DIAG, GCD, HISTC, EUCLIDEAN_DIST)}
 
 
-def find_op(target: Any) -> Op | None:
+def find_op(target: Any) -> Subject | None:
     """The op that a name or a function of `kernels` stands for; None for any other function."""
     if isinstance(target, str):
         if target not in OPS:

@@ -2,7 +2,7 @@
 
 import torch
 
-from lab.subjects.ops.op import Control
+from lab.subjects.subject import Control
 
 KINDS = ("uniform", "normal", "constant", "clustered")
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)

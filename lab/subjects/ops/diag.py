@@ -1,22 +1,12 @@
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 
-from lab.analysis.comparison import Check, equal_to
 from lab.subjects.ops.data import FLOATS, kind_control, sample
-from lab.subjects.ops.op import Args, Control, Op, Workload, tensor_bytes
+from lab.subjects.subject import Control, Subject
+from lab.subjects.workloads import Args, Workload, fill_floor, tensor_bytes
 
 TO_MATRIX, TO_VECTOR = "vector to matrix", "matrix to vector"
-
-
-def checker(*args: Any) -> Check:
-    return equal_to(torch.diag(*args))
-
-
-def floor(args: Args, result: torch.Tensor) -> Callable[[], Any]:
-    return partial(torch.empty_like(result).fill_, 1)
 
 
 def moved_bytes(args: Args, result: torch.Tensor) -> int:
@@ -42,11 +32,10 @@ def inputs(direction: str, size: int, device: str) -> Args:
     return (sample("normal", _shape(direction, 131 if device == "cpu" else size), device=device),)
 
 
-DIAG = Op(
+DIAG = Subject(
     name="diag",
-    peer=torch.diag,
-    checker=checker,
-    floor=floor,
+    reference=torch.diag,
+    floor=fill_floor,
     moved_bytes=moved_bytes,
     operations=no_arithmetic,
     controls=(

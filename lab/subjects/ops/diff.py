@@ -4,15 +4,11 @@ from typing import Any
 
 import torch
 
-from lab.analysis.comparison import Check, equal_to
 from lab.subjects.ops.data import FLOATS, kind_control, sample
-from lab.subjects.ops.op import Args, Control, Op, Workload, tensor_bytes
+from lab.subjects.subject import Control, Subject
+from lab.subjects.workloads import Args, Workload
 
 SQUARE, SMALL = (8192, 8192), (37, 301)
-
-
-def checker(*args: Any) -> Check:
-    return equal_to(torch.diff(*args))
 
 
 def floor(args: Args, result: torch.Tensor) -> Callable[[], Any]:
@@ -32,12 +28,10 @@ def inputs(large: tuple[int, ...], small: tuple[int, ...], n: int, dim: int, dev
     return sample("normal", small if device == "cpu" else large, device=device), n, dim
 
 
-DIFF = Op(
+DIFF = Subject(
     name="diff",
-    peer=torch.diff,
-    checker=checker,
+    reference=torch.diff,
     floor=floor,
-    moved_bytes=tensor_bytes,
     operations=subtractions,
     controls=(
         Control("n", "order n", (1, 2, 3, 4), 1),

@@ -1,12 +1,11 @@
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 
 from lab.analysis.comparison import Check, close_to
 from lab.subjects.ops.data import FLOATS, kind_control, sample
-from lab.subjects.ops.op import Args, Control, Op, Workload, tensor_bytes
+from lab.subjects.subject import Control, Subject
+from lab.subjects.workloads import Args, Workload, fill_floor
 
 RELATIVE_ERROR = {
     torch.float64: 1e-12,
@@ -27,10 +26,6 @@ def checker(x1: torch.Tensor, x2: torch.Tensor) -> Check:
         return is_close(result.double())
 
     return check
-
-
-def floor(args: Args, result: torch.Tensor) -> Callable[[], Any]:
-    return partial(torch.empty_like(result).fill_, 1)
 
 
 def operations(args: Args, result: torch.Tensor) -> int:
@@ -58,12 +53,11 @@ def inputs(data: str, depth: int, device: str) -> Args:
     return tuple(rows(data, count, depth, device, seed) for seed, count in enumerate(counts))
 
 
-EUCLIDEAN_DIST = Op(
+EUCLIDEAN_DIST = Subject(
     name="euclidean_dist",
-    peer=torch._euclidean_dist,
-    checker=checker,
-    floor=floor,
-    moved_bytes=tensor_bytes,
+    reference=torch._euclidean_dist,
+    exact_checker=checker,
+    floor=fill_floor,
     operations=operations,
     controls=(
         Control("shape", "rows of x1 × x2", ((6, 8), (24, 20), (40, 70), (70, 100)), (40, 70)),

@@ -4,15 +4,11 @@ from typing import Any
 
 import torch
 
-from lab.analysis.comparison import Check, equal_to
 from lab.subjects.ops.data import kind_control, sample
-from lab.subjects.ops.op import Args, Control, Op, Workload, tensor_bytes
+from lab.subjects.subject import Control, Subject
+from lab.subjects.workloads import Args, Workload
 
 DTYPES = {"int32": torch.int32, "int16": torch.int16, "int64": torch.int64}
-
-
-def checker(input: torch.Tensor, other: torch.Tensor) -> Check:
-    return equal_to(torch.gcd(input, other))
 
 
 def floor(args: Args, result: torch.Tensor) -> Callable[[], Any]:
@@ -49,12 +45,10 @@ def inputs(dtype: torch.dtype, device: str) -> Args:
     return example(1201 if device == "cpu" else 2**24, dtype, "uniform", device)
 
 
-GCD = Op(
+GCD = Subject(
     name="gcd",
-    peer=torch.gcd,
-    checker=checker,
+    reference=torch.gcd,
     floor=floor,
-    moved_bytes=tensor_bytes,
     operations=euclid_steps,
     controls=(
         Control("length", "length", (100, 500, 1000, 2048, 3000), 1000),

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
-from lab.analysis.comparison import Check, equal_to
+from lab.analysis.comparison import Check, close_to
 from lab.subjects.ops.data import FLOATS, INTEGER_SCALE, kind_control, sample
-from lab.subjects.ops.op import Args, Control, Op, Workload, tensor_bytes
+from lab.subjects.subject import Control, Subject
+from lab.subjects.workloads import Args, Workload
 
 
 def true_counts(x: torch.Tensor, bins: int = 100, min: float = 0, max: float = 0) -> torch.Tensor:
@@ -39,7 +40,7 @@ def _integer_slots(values: torch.Tensor, bins: int, lo: int, hi: int) -> torch.T
 
 
 def checker(x: torch.Tensor, *rest: Any) -> Check:
-    return equal_to(true_counts(x, *rest).to(x.dtype))
+    return close_to(true_counts(x, *rest).to(x.dtype), rtol=0, atol=0)
 
 
 def floor(args: Args, result: torch.Tensor) -> Callable[[], Any]:
@@ -63,12 +64,11 @@ def _workload(name: str, data: str, bins: int, like: dict[str, Any]) -> Workload
     return Workload(name, partial(inputs, data, bins), f"2^26 {data} float32, {bins} bins", like)
 
 
-HISTC = Op(
+HISTC = Subject(
     name="histc",
-    peer=torch.histc,
-    checker=checker,
+    reference=torch.histc,
+    exact_checker=checker,
     floor=floor,
-    moved_bytes=tensor_bytes,
     operations=operations,
     controls=(
         Control("bins", "bins", (4, 8, 16, 32, 64, 100, 256), 32),

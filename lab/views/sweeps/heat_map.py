@@ -16,7 +16,7 @@ _MOST_LABELS = 200
 def knobs_of(points: Sequence[Point]) -> list[str]:
     """Those that vary come first."""
     knobs = dict.fromkeys(knob for point in points for knob in point.config)
-    return sorted(knobs, key=lambda knob: len(_values(points, knob)) == 1)
+    return sorted(knobs, key=lambda knob: len(values_of(points, knob)) == 1)
 
 
 def heat_map_view(log: Log, workload: str, variant: str, across: str, up: str) -> list[theme.Part]:
@@ -27,7 +27,7 @@ def heat_map_view(log: Log, workload: str, variant: str, across: str, up: str) -
     up = "" if up == across else up
     timed = log.machine.card is not None
     amount = marks.microseconds if timed else marks.registers
-    columns, rows = _values(points, across), _values(points, up)
+    columns, rows = values_of(points, across), values_of(points, up)
     cells: dict[tuple[int, int], Point] = {}
     for point in sorted(points, key=lambda p: amount(p) if p.status == "ok" else math.inf):
         place = columns.index(point.config.get(across)), rows.index(point.config.get(up))
@@ -86,7 +86,7 @@ def heat_map_view(log: Log, workload: str, variant: str, across: str, up: str) -
     return [figure]
 
 
-def _values(points: Sequence[Point], knob: str) -> list[Any]:
+def values_of(points: Sequence[Point], knob: str) -> list[Any]:
     values = dict.fromkeys(point.config.get(knob) for point in points)
     return sorted(values, key=lambda v: (0, v) if isinstance(v, int | float) else (1, str(v)))
 

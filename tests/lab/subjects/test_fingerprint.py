@@ -8,8 +8,8 @@ import pytest
 
 from lab.subjects.fingerprint import fingerprint
 from lab.subjects.ops import OPS
-from lab.subjects.subject import rung_hashes
-from lab.tuning.measurements import SweepError
+from lab.subjects.subject import rung_hash
+from lab.workers.errors import SweepError
 from lab.workers.shipping import pack
 
 SOURCE = """
@@ -95,11 +95,11 @@ def test_a_kernels_hash_is_the_same_under_every_python_and_triton(load):
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 def test_running_a_rung_leaves_its_hash_alone(op):
-    before = rung_hashes.__wrapped__(op)
+    before = list(map(rung_hash.__wrapped__, op.ladder.values()))
     for variant in op.ladder:
         op.function(*op.example(), variant=variant)
-    assert rung_hashes.__wrapped__(op) == before
-    assert len(set(before.values())) == len(op.ladder)
+    assert list(map(rung_hash.__wrapped__, op.ladder.values())) == before
+    assert len(set(before)) == len(op.ladder)
 
 
 def test_code_travels_without_its_file_or_its_module(load):

@@ -17,7 +17,7 @@ def taking(microseconds, spread=0.001):
 
 @pytest.fixture
 def pretend(monkeypatch):
-    """Stations that start no worker, for testing all that surrounds a measurement.
+    """Bench processes that start no worker, for testing all that surrounds a measurement.
 
     Set `gpus`, and `outcome(trial, times_tried_before)`; read `tried`.
     """

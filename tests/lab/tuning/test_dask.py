@@ -5,7 +5,8 @@ import signal
 import pytest
 
 import lab
-from lab.tuning import remote_runner, run
+from lab.tuning import remote_runner
+from lab.tuning.progress import Progress
 from tests.lab.launchers import DOUBLING, double
 
 
@@ -26,12 +27,13 @@ def test_a_sweep_on_a_cluster_survives_the_death_of_a_worker(tmp_path, monkeypat
     ):
 
         def kill_a_busy_worker(progress):
-            if progress.done >= 3 and not killed:
+            progress.update()
+            if progress.n >= 3 and not killed:
                 busy = next(address for address, tasks in client.processing().items() if tasks)
                 killed.append(client.run(os.getpid, workers=[busy])[busy])
                 os.kill(killed[0], signal.SIGKILL)
 
-        monkeypatch.setattr(run, "_reporter", lambda subject: kill_a_busy_worker)
+        monkeypatch.setattr(Progress, "add_point", kill_a_busy_worker)
         results = lab.sweep(
             double, space=space, out=out, executor=client.get_executor(), **DOUBLING
         )

@@ -10,8 +10,8 @@ from triton.language.extra.cuda import globaltimer
 
 import kernels
 import lab
+from lab.subjects.launchers import of_launcher
 from lab.subjects.ops import OPS
-from lab.subjects.subject import of_launcher, of_op
 from lab.tuning import local_runner
 from lab.tuning.bench_process import find_gpus
 from lab.tuning.live import LiveTimer
@@ -85,7 +85,7 @@ def test_a_live_timing_survives_a_failed_assertion():
 
 
 def test_a_live_timing_waits_for_the_lock():
-    timer, readings = LiveTimer(of_op(OPS["diag"])), []
+    timer, readings = LiveTimer(OPS["diag"]), []
     rung = OPS["diag"].ladder.top
     setting = ("matrix to vector", rung.name, rung.defaults)
     assert timer.measure(*setting).state == "live"
@@ -98,7 +98,7 @@ def test_a_live_timing_waits_for_the_lock():
     assert readings[0].state == "live"
 
 
-def test_two_stations_share_a_sweep(monkeypatch):
+def test_two_benches_share_a_sweep(monkeypatch):
     gpus = find_gpus()[:1] * 2
     monkeypatch.setattr(local_runner, "find_gpus", lambda: gpus)
     results = lab.sweep(waiting, space={"microseconds": range(200, 260, 10)}, **DOUBLING)

@@ -3,7 +3,6 @@ import pytest
 import lab
 from lab.cli import main
 from lab.subjects.ops import OPS
-from lab.subjects.subject import rung_hashes
 from lab.tuning import recordings, replay
 
 GCD = OPS["gcd"]
@@ -43,7 +42,7 @@ def test_what_is_recorded_is_replayed_and_nothing_else(capsys):
 
 def test_an_edited_rung_is_stale_until_it_is_recorded_again(path, capsys):
     main(["record", "gcd"])
-    path.write_text(path.read_text().replace(rung_hashes(GCD)[SETTING[1]], "0" * 16))
+    path.write_text(path.read_text().replace(GCD.code_hashes()[SETTING[1]], "0" * 16))
     states = {each.variant: each.state for each in replay.recorded("gcd", "int32")}
     assert states == dict.fromkeys(GCD.ladder, "recorded") | {SETTING[1]: "stale"}
     assert "Stale" in replay.replay("gcd", *SETTING).label

@@ -12,7 +12,8 @@ import triton
 
 import kernels
 import lab
-from lab.tuning import remote_runner, run
+from lab.tuning import remote_runner
+from lab.tuning.progress import Progress
 from tests.lab.launchers import DOUBLING, double, double_kernel, doubled, ramp
 
 HAS_GPU = torch.cuda.is_available()
@@ -129,12 +130,13 @@ def test_an_op_is_swept_over_the_given_knobs_and_a_refusal_is_a_result():
 
 def test_an_interrupt_keeps_what_was_measured_and_the_next_run_finishes(tmp_path, monkeypatch):
     def interrupt_at_two(progress):
-        if progress.done == 2 and not progress.stage:
+        progress.update()
+        if progress.n == 2:
             raise KeyboardInterrupt
 
     out, space = tmp_path / "s.jsonl", {"BLOCK": [32, 64, 128, 256]}
     with monkeypatch.context() as patch:
-        patch.setattr(run, "_reporter", lambda subject: interrupt_at_two)
+        patch.setattr(Progress, "add_point", interrupt_at_two)
         partial = lab.sweep(double, space=space, out=out, **DOUBLING)
     assert partial.interrupted
     assert len(partial.points) == 2

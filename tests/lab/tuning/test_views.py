@@ -7,7 +7,8 @@ import pytest
 
 import lab
 from lab.tuning.bench import Outcome
-from lab.tuning.progress import Clock, Progress
+from lab.widgets import sweeps
+from lab.widgets.progress_panel import ProgressPanel
 from lab.widgets.sweep_browser import VIEWS
 from tests.lab.launchers import DOUBLING, double
 
@@ -99,9 +100,18 @@ def test_names_and_reasons_stay_text(pretend, gpus):
     assert "&lt;img" in json.dumps(results.show().picture.parts)
 
 
-def test_the_time_left_follows_the_pace(monkeypatch):
-    moments = iter([100, 102, 106])
-    monkeypatch.setattr("lab.tuning.progress.time", type("T", (), {"monotonic": moments.__next__}))
-    clock = Clock()
-    assert [clock.seconds_for(left) for left in (62, 61, 60)] == [None, 122, 180]
-    assert str(Progress(None, 3, 63, seconds_left=180)) == "3 of 63 points, about 3 min left"
+def test_progress_counts_the_points_that_a_file_already_holds(pretend, tmp_path, capsys):
+    for blocks in ([16], [16, 32, 64]):
+        lab.sweep(double, space={"BLOCK": blocks}, out=tmp_path / "s.jsonl", **DOUBLING)
+    shown = capsys.readouterr().err
+    assert "1 of 3 points, resuming" in shown
+    assert "3 of 3 points, finished" in shown
+
+
+def test_the_progress_panel_ends_on_the_whole_sweep(pretend, monkeypatch, capsys):
+    panel = ProgressPanel("double", 2)
+    monkeypatch.setattr(sweeps, "_progress_of", lambda subject: lambda total: panel)
+    lab.sweep(double, space={"BLOCK": [16, 32]}, **DOUBLING)
+    assert "2 of 2 points, finished" in panel._sentence.parts[0]
+    assert panel._chart.parts[0]["data"][0]["y"] == [16, 32]
+    assert not capsys.readouterr().err

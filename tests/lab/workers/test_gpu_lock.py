@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from lab.tuning.measurements import SweepError
+from lab.processes import Stopped
+from lab.workers.errors import SweepError
 from lab.workers.gpu_lock import FOLDER_VARIABLE, GpuBusy, gpu_lock
-from lab.workers.worker import Stopped
 
 HOLDER = """
 import fcntl, os, sys

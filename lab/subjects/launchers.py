@@ -1,0 +1,95 @@
+"""A user's own launcher as a subject."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from kernels.variants import Variant
+from lab.executor.jit import is_jitted
+from lab.subjects.subject import Control, Subject
+from lab.subjects.workloads import Args, workloads_in
+
+OWN_INPUT = "small input"  # the workload of an explored launcher that is given none
+# The sliders that a launcher gets unasked, by the names of its parameters.
+USUAL_KNOBS = {
+    r"(?i)(.*_)?(block|tile)(_.*)?": (16, 32, 64, 128, 256, 512, 1024),
+    "num_warps": (1, 2, 4, 8, 16),
+    "num_stages": (1, 2, 3, 4),
+}
+
+
+def of_launcher(
+    launcher: Any,
+    workloads: Any,
+    reference: Callable[..., Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    operations: Callable[..., int] | None = None,
+) -> Subject:
+    """`launcher(*args, **config)` should return what `reference(*args)` does."""
+    if is_jitted(launcher) or not callable(launcher):
+        raise TypeError(
+            f"a {type(launcher).__name__} is not a launcher; pass an op's name, or a Python "
+            "function that launches a kernel with kernel[grid](...) and returns its output"
+        )
+    if (rtol is None) != (atol is None):
+        raise ValueError(f"rtol={rtol} and atol={atol}: give both, or neither for torch's defaults")
+    name = getattr(getattr(launcher, "func", launcher), "__name__", type(launcher).__name__)
+    count = operations and functools.partial(_count, operations)
+    rung = Variant(name, idea="", launcher=launcher, kernels=(), space={}, defaults={})
+    named = workloads_in(workloads)
+    return Subject(name, named, reference, rtol, atol, operations=count, launcher=rung)
+
+
+def _count(operations: Callable[..., int], args: Args, result: Any) -> int:
+    return int(operations(*args))
+
+
+def with_knobs(subject: Subject, args: Args, keywords: Mapping[str, Any], space: Any) -> Subject:
+    """To be explored on `args`. Each keyword is where a knob starts, or else is passed on."""
+    launcher, signature = subject.function, inspect.signature(subject.function)
+    parameters = list(signature.parameters.values())[len(args) :]
+    starts = {each.name: each.default for each in parameters} | dict(keywords)
+    space = dict(_usual_space(starts)) if space is None else space
+    if not isinstance(space, Mapping):
+        raise TypeError(f"space={space!r} is not a dict; try space={{'BLOCK': [32, 64, 128]}}")
+    knobs = [_knob(name, space[name], starts.get(name), name in keywords) for name in space]
+    fixed = {key: value for key, value in keywords.items() if key not in space}
+    try:
+        signature.bind(*args, **fixed, **space)
+    except TypeError as error:
+        remedy = "give explore its arguments, and name in space= only knobs that it takes"
+        raise TypeError(f"{subject.name}{signature} cannot be called: {error}; {remedy}") from None
+    rung = replace(
+        subject.ladder.top,
+        launcher=functools.partial(launcher, **fixed) if fixed else launcher,
+        space={knob.name: knob.values for knob in knobs},
+        defaults={knob.name: knob.default for knob in knobs},
+    )
+    return replace(subject, launcher=rung).with_example(args, fixed)
+
+
+def _knob(name: str, offered: Any, start: Any, is_asked_for: bool) -> Control:
+    listed = isinstance(offered, Iterable) and not isinstance(offered, str)
+    if not (values := tuple(dict.fromkeys(offered)) if listed else ()):
+        raise ValueError(f"space gives {name}={offered!r}; give a list of values to try")
+    knob = Control(name, name, values, start if start in values else values[0])
+    is_value = is_asked_for and not isinstance(start, list | tuple | range)
+    return knob.starting_at(start) if is_value else knob
+
+
+def _usual_space(starts: Mapping[str, Any]) -> Iterator[tuple[str, Iterable[Any]]]:
+    """Knobs for a launcher that came with no space, from its parameters and their values."""
+    for name, start in starts.items():
+        usual = next((each for key, each in USUAL_KNOBS.items() if re.fullmatch(key, name)), None)
+        if usual is None:
+            continue
+        if start is inspect.Parameter.empty:
+            yield name, usual
+        elif isinstance(start, list | tuple | range):
+            yield name, start
+        elif type(start) is int:
+            yield name, sorted({*usual, start})

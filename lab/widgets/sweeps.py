@@ -1,0 +1,112 @@
+"""`lab.sweep` and `lab.load_sweep`. They import no widget until there is something to draw."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from lab.subjects.launchers import of_launcher
+from lab.subjects.ops import find_op
+from lab.subjects.subject import Subject
+from lab.tuning import plan
+from lab.tuning.progress import Progress
+from lab.tuning.results import Sweep, find_log
+from lab.tuning.run import run_sweep
+
+if TYPE_CHECKING:
+    from lab.widgets.figure import Panel
+
+
+def sweep(
+    target: str | Callable[..., Any],
+    /,
+    *inputs: Any,
+    out: str | os.PathLike[str] | None = None,
+    space: Any = None,
+    workloads: Any = None,
+    variants: str | Iterable[str] | None = None,
+    reference: Callable[..., Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    operations: Callable[..., int] | None = None,
+    timeout: float = 30,
+    executor: Executor | None = None,
+) -> "DrawableSweep":
+    """Check every config of a space against a reference, and time those that are right.
+
+    `target` is one of the lab's ops or its name, or your own launcher. A launcher is called as
+    `launcher(*args, **config)` and must return what `reference(*args)` does, to within `rtol` and
+    `atol`; `operations(*args)` counts its arithmetic, for the roofline.
+
+    `space` maps each knob to its values, or lists configs. `workloads` is a tuple of arguments, a
+    function from a device to one, or a dict of either by name; for an op it may also name some of
+    the op's own. As with `lab.trace`, one tuple of arguments may follow `target` instead.
+    `out` is the file to append to and to resume from. `timeout` is in seconds for each point. With
+    an `executor`, batches of points run wherever it sends them.
+
+    With no GPU each config is checked and compiled, and none is timed. An interrupt returns what
+    has been measured.
+    """
+    if inputs:
+        if workloads is not None:
+            raise TypeError("the inputs are given twice; pass them by position or as workloads=")
+        workloads = inputs
+    if (op := find_op(target)) is not None:
+        if any(each is not None for each in (reference, rtol, atol, operations)):
+            raise ValueError(
+                f"{op.name} brings its own reference, rtol, atol and operations; leave them out"
+            )
+        subject = op.with_workloads(op.workloads[0].name if workloads is None else workloads)
+        settings = plan.op_settings(op, variants, space)
+    else:
+        if not callable(reference) or space is None or workloads is None or variants is not None:
+            raise TypeError(
+                "a launcher's sweep needs reference=, space= and workloads=, and has no variants; "
+                'try lab.sweep(add, reference=torch.add, space={"BLOCK": [256]}, workloads=(x, y))'
+            )
+        subject = of_launcher(target, workloads, reference, rtol, atol, operations)
+        settings = plan.launcher_settings(subject, space)
+    results = run_sweep(subject, settings, out, timeout, executor, _progress_of(subject))
+    return DrawableSweep(**vars(results), _subject=subject)
+
+
+def load_sweep(source: str | os.PathLike[str]) -> "DrawableSweep":
+    """Read a sweep file, or given an op's name, the H100 recording that ships with the lab."""
+    return DrawableSweep(find_log(source))
+
+
+def _progress_of(subject: Subject) -> Callable[[int], Progress]:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if not hasattr(shell, "kernel"):
+        return Progress
+    from lab.widgets.progress_panel import ProgressPanel
+
+    return functools.partial(ProgressPanel, subject.name)
+
+
+@dataclass(frozen=True, repr=False)
+class DrawableSweep(Sweep):
+    _subject: Subject | None = field(default=None, compare=False)  # a file does not hold it
+
+    def show(self, view: str = "results", workload: str | None = None) -> "Panel":
+        """A widget that opens at "results", "heat map", "size", "roofline" or "registers"."""
+        from lab.widgets.sweep_browser import SweepBrowser
+
+        return SweepBrowser(self._log, view, self._workload(workload), self._subject)
+
+    def beside(self, other: "DrawableSweep", workload: str | None = None) -> "Panel":
+        """A widget with this sweep and another side by side, config by config."""
+        from lab.widgets.sweep_browser import Comparison
+
+        if not isinstance(other, DrawableSweep):
+            raise TypeError(f"{other!r} is not a sweep; open a file with lab.load_sweep(path)")
+        subjects = (self._subject, other._subject)
+        return Comparison((self._log, other._log), subjects, self._workload(workload))
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        display(self.show())
