@@ -1,6 +1,7 @@
 """Trace, check, time and draw Triton kernels, with or without a GPU."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,3 +37,16 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _display_trace(trace: Any) -> None:
+    from IPython.display import display
+
+    display(__getattr__("show")(trace))
+
+
+# A trace is plain data from below the widgets, so IPython is told here how to draw one.
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    _shell.display_formatter.ipython_display_formatter.for_type_by_name(
+        "lab.analysis.tracing.trace", "Trace", _display_trace
+    )

@@ -20,7 +20,7 @@ import torch
 import triton
 import triton.language as tl
 
-from lab.executor.jit import is_jitted, source_of
+from lab.executor.internals.functions import is_jit, text_of
 
 OWN_PACKAGES = ("kernels", "lab")
 _LIBRARIES = {"torch", "triton", "numpy", *sys.stdlib_module_names} - {"__main__"}
@@ -88,10 +88,10 @@ class _Walk:
         return self._describe_code(value)
 
     def _describe_code(self, value: Any) -> str:
-        if is_jitted(value) and _package(value.fn.__module__) not in self._skipped:
+        if is_jit(value) and _package(value.fn.__module__) not in self._skipped:
             self._homes.add(_package(value.fn.__module__))
             self._follows(value.fn.__module__)
-            return _syntax(source_of(value), in_kernel=True) + self._surroundings(value.fn)
+            return _syntax(text_of(value), in_kernel=True) + self._surroundings(value.fn)
         if isinstance(value, FunctionType) and self._follows(value.__globals__.get("__name__", "")):
             return _function_text(value) + self._surroundings(value)
         if isinstance(value, triton.runtime.Autotuner):
@@ -137,7 +137,7 @@ class _Walk:
 def _is_written(function: Any) -> bool:
     """Whether a class's member is a method from its source, as against a generated one."""
     if not isinstance(function, FunctionType):
-        return is_jitted(function)
+        return is_jit(function)
     is_generated = function.__code__.co_filename == "<string>" or hasattr(function, "__wrapped__")
     return not is_generated and _package(function.__globals__.get("__name__", "")) not in _LIBRARIES
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernels.variants import Variant
-from lab.executor.jit import is_jitted
+from lab.executor.internals.functions import is_jit
 from lab.subjects.subject import Control, Subject
 from lab.subjects.workloads import Args, workloads_in
 
@@ -30,7 +30,7 @@ def of_launcher(
     operations: Callable[..., int] | None = None,
 ) -> Subject:
     """`launcher(*args, **config)` should return what `reference(*args)` does."""
-    if is_jitted(launcher) or not callable(launcher):
+    if is_jit(launcher) or not callable(launcher):
         raise TypeError(
             f"a {type(launcher).__name__} is not a launcher; pass an op's name, or a Python "
             "function that launches a kernel with kernel[grid](...) and returns its output"

@@ -127,9 +127,7 @@ class Bench:
         return _outcome(partial(self._verify, partial(_traced, run)))
 
     def compile(self, trial: Trial) -> Outcome:
-        return _compiled(
-            self._subject.bound(trial.variant, trial.config), self._fresh_args(), card=None
-        )
+        return _compiled(self._subject, trial, self._fresh_args(), card=None)
 
     def _on_gpu(self, run: Callable[..., Any]) -> Timing:
         self._verify(run)
@@ -184,7 +182,7 @@ class CompileAhead:
         self._subject, self._args, self._card = _unpacked(parcel), pickle.loads(stand_ins), card
 
     def compile(self, trial: Trial) -> Outcome:
-        return _compiled(self._subject.bound(trial.variant, trial.config), self._args, self._card)
+        return _compiled(self._subject, trial, self._args, self._card)
 
 
 def _unpacked(parcel: Parcel) -> Subject:
@@ -210,9 +208,9 @@ def _outcome(attempt: Callable[[], Timing | None]) -> Outcome:
         return failure(status, str(error) if status == "refused" else summary(error))
 
 
-def _compiled(run: Callable[..., Any], args: Args, card: Card | None) -> Outcome:
+def _compiled(subject: Subject, trial: Trial, args: Args, card: Card | None) -> Outcome:
     try:
-        reports = compile_report(run, *args, card=card)
+        reports = compile_report(subject.bound(trial.variant, trial.config), *args, card=card)
     except Exception as error:
         _check_disk(summary(error))
         return Outcome("ok")  # the launcher may need its kernels' results; the real run will tell

@@ -31,35 +31,31 @@ def _shared_bench() -> BenchProcess:
 
 
 class LiveTimer:
-    def __init__(self, subject: Subject, timeout: float = TIMEOUT_SECONDS) -> None:
-        self._subject, self._timeout = subject, timeout
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
         self._parcels: dict[str, Parcel] = {}
         self._baselines: dict[str, Baseline] = {}
 
     def measure(self, workload: str, variant: str, config: Config) -> Reading:
         """Check one config and time it. Any thread may call this; it waits for the answer."""
         trial = Trial(workload, variant, dict(config))
-        if not has_gpu():
-            why = "No timing: there is no GPU here, and time on a CPU says nothing of a kernel."
-            return Reading(workload, variant, config, "missing", why)
         with _one_at_a_time:
             try:
                 return self._measure(trial)
             except SweepError as error:
-                return Reading(workload, variant, config, "failed", f"No timing: {error}")
+                return trial.untimed("failed", error)
 
     def _measure(self, trial: Trial) -> Reading:
         name, bench = trial.workload, _shared_bench()
-        setting = (name, trial.variant, trial.config)
         if name not in self._parcels:
             self._parcels[name] = parcel_of(self._subject, self._subject.workload(name))
-        outcome = bench.attempt(self._parcels[name], trial, self._timeout)
+        outcome = bench.attempt(self._parcels[name], trial, TIMEOUT_SECONDS)
         if outcome.timing is None:
-            return Reading(*setting, "failed", f"No timing ({outcome.status}): {outcome.reason}")
+            return trial.reading("failed", f"No timing ({outcome.status}): {outcome.reason}")
         if name not in self._baselines:
             self._baselines[name] = bench.survey(self._parcels[name])
         baseline = self._baselines[name]
         about = self._subject.workload(name).about or baseline.inputs
         unchecked = "" if self._subject.reference else " The result was not checked."
         label = f"Measured now on {machine_of(bench.gpu)}: {about}.{unchecked}"
-        return Reading(*setting, "live", label, outcome.timing, baseline.reference, baseline.floor)
+        return trial.reading("live", label, outcome.timing, baseline.reference, baseline.floor)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 Config = Mapping[str, Any]
+State = Literal["live", "recorded", "stale", "missing", "failed"]
 Status = Literal[
     "ok",
     "wrong",
@@ -93,6 +94,12 @@ class Trial:
     def knobs(self) -> str:
         return ", ".join(f"{knob}={value!r}" for knob, value in self.config.items())
 
+    def reading(self, state: State, label: str, *timings: Timing | None) -> "Reading":
+        return Reading(self.workload, self.variant, self.config, state, label, *timings)
+
+    def untimed(self, state: State, reason: object) -> "Reading":
+        return self.reading(state, f"No timing: {reason}")
+
 
 @dataclass(frozen=True)
 class Point(Trial):
@@ -133,7 +140,7 @@ class Withdrawal:
 class Reading(Trial):
     """What the timing panel shows for one setting."""
 
-    state: Literal["live", "recorded", "stale", "missing", "failed"]
+    state: State
     label: str  # where the figures come from, or why there are none: always show it
     timing: Timing | None = None
     torch: Timing | None = None  # or the user's reference

@@ -68,6 +68,10 @@ def settled(log: Log) -> list[Point]:
     ]
 
 
+def points_of(log: Log, workload: str, variant: str | None = None) -> list[Point]:
+    return [p for p in settled(log) if p.workload == workload and variant in (None, p.variant)]
+
+
 def ties(points: Sequence[Point]) -> list[Point]:
     """The fastest point, and then each one that the measurements cannot tell from it."""
     timed = by_time(points)

@@ -5,8 +5,7 @@ import logging
 from lab.subjects.subject import Subject
 from lab.tuning import plan
 from lab.tuning.bench_process import find_gpus
-from lab.tuning.journal import read_log
-from lab.tuning.replay import recording_path, stale_variants
+from lab.tuning.replay import recording, recording_path, stale_variants
 from lab.tuning.results import Sweep
 from lab.tuning.run import run_sweep
 from lab.tuning.sweep_format import Log
@@ -18,7 +17,7 @@ def record(op: Subject) -> Sweep:
         raise SweepError(
             "recording needs a GPU, and none is visible; `kernel-lab record --check` needs none"
         )
-    path, log = recording_path(op.name), _log(op)
+    path, log = recording_path(op.name), recording(op.name)
     if log and (changes := _changes(op, log)):
         logging.getLogger(__name__).warning("Starting %s afresh: %s", path, "; ".join(changes))
         path.unlink()
@@ -27,18 +26,13 @@ def record(op: Subject) -> Sweep:
 
 
 def shortcomings(op: Subject) -> list[str]:
-    log = _log(op)
+    log = recording(op.name)
     if log is None:
         return ["there is no recording"]
     wanted = plan.trials_of(op, plan.op_settings(op))
     missing = {trial.id for trial in wanted} - {point.id for point in log.points}
     gaps = [f"the recording lacks {len(missing)} of {len(wanted)} points"] if missing else []
     return _changes(op, log) + gaps
-
-
-def _log(op: Subject) -> Log | None:
-    path = recording_path(op.name)
-    return read_log(path)[0] if path.exists() else None
 
 
 def _changes(op: Subject, log: Log) -> list[str]:

@@ -57,14 +57,14 @@ class Sweep:
     def as_autotune(self, key: Iterable[str] = (), variant: str | None = None) -> str:
         """A `triton.autotune` decorator with the best config of each workload, as code."""
         variant = self.best(variant=variant).variant
-        tied = (ranking.ties(self._matching(name, variant)) for name in self.workloads)
+        tied = (self._tied(name, variant) for name in self.workloads)
         return export.autotune_code([points[0] for points in tied if points], key)
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row for each point and a column for each knob. Times are in microseconds."""
         import pandas
 
-        tied = {p.id for name in self.workloads for p in ranking.ties(self._matching(name))}
+        tied = {p.id for name in self.workloads for p in self._tied(name)}
         return pandas.DataFrame([_frame_row(point, point.id in tied) for point in self.points])
 
     def __repr__(self) -> str:
@@ -73,7 +73,7 @@ class Sweep:
             f"{self._log.subject} on {self._log.machine}: {ranking.tally(self.points)}{stopped}"
         ]
         for name in self.workloads:
-            if tied := ranking.ties(self._matching(name)):
+            if tied := self._tied(name):
                 lines.append(f"  {name}: {ranking.verdict(tied)}")
         return "\n".join(lines)
 
@@ -84,14 +84,14 @@ class Sweep:
             raise ValueError(f"this sweep has no workload {name!r}; it has {self.workloads}")
         return name
 
+    def _tied(self, workload: str, variant: str | None = None) -> list[Point]:
+        return ranking.ties(ranking.points_of(self._log, workload, variant))
+
     def _points_of(self, workload: str | None, variant: str | None) -> list[Point]:
-        variants = tuple(dict.fromkeys(point.variant for point in self.points))
+        variants = self._log.variants
         if variant is not None and variant not in variants:
             raise ValueError(f"this sweep has no variant {variant!r}; it has {variants}")
-        return self._matching(self._workload(workload), variant)
-
-    def _matching(self, workload: str, variant: str | None = None) -> list[Point]:
-        return [p for p in self.points if p.workload == workload and variant in (None, p.variant)]
+        return ranking.points_of(self._log, self._workload(workload), variant)
 
 
 def find_log(source: str | os.PathLike[str]) -> Log:

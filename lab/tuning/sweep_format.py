@@ -63,9 +63,13 @@ class Log:
         return tuple(dict.fromkeys(names))
 
     @property
+    def variants(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(point.variant for point in self.points))
+
+    @property
     def is_of_op(self) -> bool:
         # A launcher's one variant has the launcher's name, which may happen to be an op's.
-        return self.subject in OPS and all(each.variant != self.subject for each in self.points)
+        return self.subject in OPS and self.subject not in self.variants
 
     def baseline(self, workload: str) -> Baseline | None:
         return next((each for each in self.baselines if each.name == workload), None)

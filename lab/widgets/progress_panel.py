@@ -42,6 +42,6 @@ class ProgressPanel(Progress):
             self._is_due, self._bar.value = False, self.n
             self._sentence.show(theme.note(str(self)))
             if (log := self.log) and log.points:
-                slots = int(self.total) // len(log.workloads)
+                slots = self._bar.max // len(log.workloads)
                 chart = results_chart(log, log.points[-1].workload, slots)
                 self._chart.show(chart, *failures(log.points))

@@ -73,7 +73,7 @@ def _trace(trace: Trace, view: str | None, picks: dict[str, Any]) -> Panel:
 
 
 def _ladder(op: Subject, workload: str | None) -> Panel:
-    start = op.workloads[0] if workload is None else op.workload(workload)
+    start = op.workload(workload)
     names = [each.name for each in op.workloads]
     chooser, chart = controls.dropdown("timed on", options=names, value=start.name), FigureView()
 

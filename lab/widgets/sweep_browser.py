@@ -12,7 +12,7 @@ from lab.tuning.measurements import Point
 from lab.tuning.replay import stale_variants
 from lab.tuning.sweep_format import Log
 from lab.views import theme
-from lab.views.sweeps import heat_map, marks, overview, scatter
+from lab.views.sweeps import heat_map, overview, scatter
 from lab.widgets import controls
 from lab.widgets.explorer import Explorer
 from lab.widgets.figure import FigureView, Panel
@@ -82,8 +82,8 @@ class SweepBrowser(Panel):
         if view not in VIEWS:
             raise ValueError(f"there is no view {view!r}; try one of {', '.join(map(repr, VIEWS))}")
         self._log, self._is_updating = log, False
-        variants = marks.variants_of(log)
-        leading = ranking.by_time(marks.points_of(log, workload))
+        variants = log.variants
+        leading = ranking.by_time(ranking.points_of(log, workload))
         self.controls = {
             "view": controls.dropdown("view", options=VIEWS, value=view),
             "workload": controls.dropdown(
@@ -132,7 +132,7 @@ class SweepBrowser(Panel):
             self.controls[name].value = choice[0] if choice else None
 
     def _offer_points(self) -> None:
-        points = marks.points_of(self._log, self.controls["workload"].value)
+        points = ranking.points_of(self._log, self.controls["workload"].value)
         ordered = ranking.by_time(points) + [point for point in points if not point.timing]
         named = [(f"{point.variant}: {point.knobs}", point.id) for point in ordered]
         self.controls["point"].options = [("click a point, or choose one here", ""), *named]

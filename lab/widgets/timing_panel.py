@@ -53,11 +53,11 @@ class TimingPanel:
         with self._lock:
             self._current, self._knob, self._waiting = trial, knob, None
             if veto:
-                self._arrived(_without_timing(trial, "missing", veto))
+                self._arrived(trial.untimed("missing", veto))
             elif self._live:
                 self._measure(trial)
             elif not self._subject.is_op:
-                self._arrived(_without_timing(trial, "missing", NO_GPU))
+                self._arrived(trial.untimed("missing", NO_GPU))
             else:
                 self._arrived(replay.replay(self._subject.name, trial.workload, variant, config))
 
@@ -84,7 +84,7 @@ class TimingPanel:
         self._sentence.show(theme.note("Timing this setting on the GPU…"))
         self.chart.busy = "Timing…"
         if self._thread is None:
-            self._thread = threading.Thread(subject=self._work, name="lab timing", daemon=True)
+            self._thread = threading.Thread(target=self._work, name="lab timing", daemon=True)
             self._thread.start()
 
     def _work(self) -> None:
@@ -94,7 +94,7 @@ class TimingPanel:
                 timer = self._timer = self._timer or live.LiveTimer(self._subject)
                 reading = timer.measure(trial.workload, trial.variant, trial.config)
             except Exception as error:  # raised in this thread, it would reach nobody
-                reading = _without_timing(trial, "failed", explain(error))
+                reading = trial.untimed("failed", explain(error))
             with self._lock:
                 if readings is self.readings or trial is self._pinned:  # else edited meanwhile
                     self._arrived(reading)
@@ -135,7 +135,3 @@ class TimingPanel:
         self._sentence.show(timing.headline(reading, peer))
         self.chart.show(*parts)
         self.chart.busy = ""
-
-
-def _without_timing(trial: Trial, state: Any, reason: str) -> Reading:
-    return Reading(trial.workload, trial.variant, trial.config, state, f"No timing: {reason}")

@@ -17,7 +17,7 @@ import tempfile
 import threading
 from multiprocessing.connection import Connection
 
-from lab.executor.jit import warm_up
+from lab.executor.internals.functions import warm_up
 from lab.processes import end, fork
 from lab.workers.errors import SweepError, summary
 
@@ -75,14 +75,12 @@ class ForkServer:
             try:
                 socket.send_fds(self._socket, [request], descriptors)
                 return int(self._socket.recv(32))
-            except (OSError, ValueError):
-                self._process.kill()
-                self._process.wait()
-                return None
-            except BaseException:
+            except BaseException as error:
                 self._process.kill()  # or the next caller would be given this one's answer
                 self._process.wait()
-                raise
+                if not isinstance(error, OSError | ValueError):
+                    raise
+                return None
 
 
 _current: ForkServer | None = None

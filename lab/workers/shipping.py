@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from lab.executor.jit import is_jitted, reduce_kernel
+from lab.executor.internals.functions import is_jit, reduce_kernel
 from lab.subjects.fingerprint import user_modules
 from lab.workers.errors import SweepError
 
@@ -64,7 +64,7 @@ class _Pickler(cloudpickle.Pickler):
         self._travelling = travelling
 
     def reducer_override(self, value: Any) -> Any:
-        if is_jitted(value):
+        if is_jit(value):
             if self._is_importable(value):
                 return pkgutil.resolve_name, (f"{value.__module__}:{value.__qualname__}",)
             return reduce_kernel(value)

@@ -25,14 +25,6 @@ def registers(point: Point) -> int:
     return max((launch.registers for launch in point.launches), default=0)
 
 
-def points_of(log: Log, workload: str) -> list[Point]:
-    return [point for point in ranking.settled(log) if point.workload == workload]
-
-
-def variants_of(log: Log) -> list[str]:
-    return list(dict.fromkeys(point.variant for point in log.points))
-
-
 def provenance(log: Log, workload: str | None = None) -> str:
     baseline = log.baseline(workload) if workload else None
     return f"{f'{workload}: {baseline.inputs}. ' if baseline else ''}{log.machine}."
@@ -85,7 +77,7 @@ def by_variant(
             color=theme.SERIES[index % len(theme.SERIES)],
             symbol=SYMBOLS[index % len(SYMBOLS)],
         )
-        for index, variant in enumerate(variants_of(log))
+        for index, variant in enumerate(log.variants)
         if (own := [point for point in points if point.variant == variant])
     ]
 

@@ -13,13 +13,13 @@ LISTED = 8
 
 
 def results_view(log: Log, workload: str) -> list[theme.Part]:
-    points = marks.points_of(log, workload)
+    points = ranking.points_of(log, workload)
     return [results_chart(log, workload), *_leaders(points), *failures(points)]
 
 
 def results_chart(log: Log, workload: str, slots: int = 0) -> theme.Figure:
     """`slots` leaves room for points still to come."""
-    points, timed = marks.points_of(log, workload), log.machine.card is not None
+    points, timed = ranking.points_of(log, workload), log.machine.card is not None
     places = {point.id: place for place, point in enumerate(points, start=1)}
     right = max(slots, len(points)) + 0.9
 
@@ -91,7 +91,7 @@ def side_by_side(first: Log, second: Log, workload: str) -> list[theme.Part]:
     timed = all(log.machine.card for log in (first, second))
     height = marks.microseconds if timed else marks.registers
     good = [
-        sorted((p for p in marks.points_of(log, name) if p.status == "ok"), key=height)
+        sorted((p for p in ranking.points_of(log, name) if p.status == "ok"), key=height)
         for _, log, name in sides
     ]
 
@@ -127,7 +127,7 @@ _SIDE_STYLES: tuple[marks.Trace, ...] = (
 
 
 def _facts(log: Log, workload: str) -> tuple[str, ...]:
-    points, baseline = marks.points_of(log, workload), log.baseline(workload)
+    points, baseline = ranking.points_of(log, workload), log.baseline(workload)
     tied = ranking.ties(points)
     return (
         log.subject,

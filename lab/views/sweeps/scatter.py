@@ -24,9 +24,8 @@ def size_view(log: Log) -> list[theme.Part]:
     bests = [
         best
         for name in sizes
-        for points in [marks.points_of(log, name)]
-        for variant in marks.variants_of(log)
-        for best in ranking.by_time([each for each in points if each.variant == variant])[:1]
+        for variant in log.variants
+        for best in ranking.by_time(ranking.points_of(log, name, variant))[:1]
     ]
     if not bests:
         return _needs_timings(log)
@@ -52,7 +51,7 @@ def size_view(log: Log) -> list[theme.Part]:
 
 
 def registers_view(log: Log, workload: str) -> list[theme.Part]:
-    timed = ranking.by_time(marks.points_of(log, workload))
+    timed = ranking.by_time(ranking.points_of(log, workload))
     points = [point for point in timed if point.launches]
     if not points:
         unknown = theme.note("This launcher could not be compiled apart from running it.")
