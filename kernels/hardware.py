@@ -1,8 +1,11 @@
 """The card that a launcher is launching for. Without a GPU, the lab's executor stands in for it."""
 
+import sys
 from typing import Any, NamedTuple
 
 import torch
+
+from kernels import launches
 
 
 class Card(NamedTuple):
@@ -19,8 +22,8 @@ def executor() -> Any:
 
 def card_of(x: torch.Tensor) -> Card:
     """Not cached, because the card that the lab stands in for may change between calls."""
-    if not x.is_cuda:
-        return executor().current_card()
+    if not x.is_cuda or (launches.are_intercepted() and "lab.executor" in sys.modules):
+        return executor().current_card(x.device)
     gpu: Any = torch.cuda.get_device_properties(x.device.index)  # torch's stubs lack a field
     capability = 10 * gpu.major + gpu.minor
     return Card(gpu.multi_processor_count, gpu.shared_memory_per_block_optin, capability)

@@ -9,6 +9,11 @@ from triton import JITFunction
 _TRITONS_OWN = JITFunction.__init__.__globals__
 
 
+def are_intercepted() -> bool:
+    """Whether some tool has put its own `run` in place of Triton's, so as to see every launch."""
+    return getattr(JITFunction.run, "__globals__", None) is not _TRITONS_OWN
+
+
 def quick_launch(kernel: Any) -> Any:
     """Let a repeated launch skip specialising its arguments, which is most of a small call."""
     kernel.__class__ = _Remembering
@@ -17,10 +22,9 @@ def quick_launch(kernel: Any) -> Any:
 
 class _Remembering(JITFunction):
     def __getitem__(self, grid: Any) -> Any:
-        # A tool that has put its own `run` in place of Triton's must see every launch.
-        if getattr(JITFunction.run, "__globals__", None) is _TRITONS_OWN and type(grid) is tuple:
-            return functools.partial(self._launch, grid)
-        return super().__getitem__(grid)
+        if are_intercepted() or type(grid) is not tuple:
+            return super().__getitem__(grid)
+        return functools.partial(self._launch, grid)
 
     def _launch(self, grid: tuple[int, ...], *args: Any, **named: Any) -> None:
         values, kinds = list(args), list(args)
