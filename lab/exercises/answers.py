@@ -9,20 +9,21 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from triton.runtime import Autotuner, Heuristics, JITFunction
+
+from lab.executor.internals.functions import is_jit, is_kernel, python_function, text_of
 
 
 class UnusableAnswer(Exception):
     """The answer cannot be launched. The message says what to change."""
 
 
-def as_kernel(answer: object, name: str) -> JITFunction:
+def as_kernel(answer: object, name: str) -> Any:
     """The kernel that `answer` is, or that it defines if it is source text."""
     if isinstance(answer, str):
         answer = _defined_in(answer, name)
-    if isinstance(answer, JITFunction):
+    if is_jit(answer):
         return answer
-    if isinstance(answer, Autotuner | Heuristics):
+    if is_kernel(answer):
         raise UnusableAnswer(
             "The checker chooses the block sizes itself. Remove @triton.autotune and "
             "@triton.heuristics, and leave only @triton.jit."
@@ -39,37 +40,31 @@ def as_kernel(answer: object, name: str) -> JITFunction:
     )
 
 
-def match_parameters(kernel: JITFunction, model: JITFunction) -> dict[str, str]:
+def match_parameters(kernel: Any, model: Any) -> dict[str, str]:
     """What `kernel` calls each parameter of `model`: the same, or else what stands in its place."""
-    wanted = [parameter.name for parameter in model.params]
-    given = {parameter.name: parameter for parameter in kernel.params}
-    needed = [name for name, p in given.items() if name in wanted or not p.has_default]
+    wanted, given = (inspect.signature(python_function(k)).parameters for k in (model, kernel))
+    heading = text_of(model).splitlines()[0]
+    needed = [name for name, p in given.items() if name in wanted or p.default is p.empty]
     if len(needed) != len(wanted):
         raise UnusableAnswer(
             f"{kernel.__name__} takes ({', '.join(given)}), but the checker passes "
-            f"{len(wanted)} arguments. Begin it with: {_heading(model)}"
+            f"{len(wanted)} arguments. Begin it with: {heading}"
         )
     if set(needed) != set(wanted) and any(
         name in wanted and name != ours for name, ours in zip(needed, wanted, strict=True)
     ):
         raise UnusableAnswer(
             f"{kernel.__name__} takes ({', '.join(given)}), and the checker cannot tell which is "
-            f"which. Begin it with: {_heading(model)}"
+            f"which. Begin it with: {heading}"
         )
     names = dict(zip(wanted, wanted if set(needed) == set(wanted) else needed, strict=True))
-    for parameter in model.params:
-        name = names[parameter.name]
-        if parameter.is_constexpr and not given[name].is_constexpr:
+    for ours, name in names.items():
+        if "constexpr" in str(wanted[ours]) and "constexpr" not in str(given[name].annotation):
             raise UnusableAnswer(
                 f"{name} must be known when the kernel is compiled, because it sets the size of "
                 f"a block. Declare it as `{name}: tl.constexpr`."
             )
     return names
-
-
-def _heading(kernel: JITFunction) -> str:
-    parameters = (p.name + ": tl.constexpr" * p.is_constexpr for p in kernel.params)
-    return f"def {kernel.__name__}({', '.join(parameters)}):"
 
 
 def _defined_in(source: str, name: str) -> object:
@@ -91,7 +86,7 @@ def _defined_in(source: str, name: str) -> object:
             "It should only define the kernel, and any helpers that the kernel calls."
         ) from None
     functions = {key: value for key, value in namespace.items() if inspect.isfunction(value)}
-    kernels = {k: v for k, v in namespace.items() if isinstance(v, triton.KernelInterface)}
+    kernels = {k: v for k, v in namespace.items() if is_kernel(v)}
     candidates = kernels or functions
     if not candidates:
         raise UnusableAnswer(

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from lab.analysis.comparison import mismatches
+
 Sizes = Mapping[str, Any]
 SEEDS = (0, 1)
 
@@ -26,9 +28,7 @@ class Output:
 
     def wrong(self, got: torch.Tensor) -> torch.Tensor:
         """True where `got` is not the expected value. A NaN is always wrong."""
-        if not self.expected.is_floating_point():
-            return got.cpu() != self.expected
-        return ~torch.isclose(got.cpu(), self.expected, rtol=self.rtol, atol=self.atol)
+        return mismatches(got.cpu(), self.expected, self.rtol, self.atol)
 
 
 @dataclass(frozen=True)

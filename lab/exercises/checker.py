@@ -4,7 +4,7 @@ import io
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -13,9 +13,7 @@ from lab.analysis.tracing.trace import Finding, Trace
 from lab.analysis.tracing.tracer import trace
 from lab.exercises.answers import UnusableAnswer, as_kernel, match_parameters
 from lab.exercises.cases import Case, Draw, Sizes, describe, smallest_first
-
-if TYPE_CHECKING:
-    from lab.exercises.exercise import Exercise
+from lab.exercises.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Attempt:
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    exercise: "Exercise"
+    exercise: Problem
     passed: bool
     message: str
     attempt: Attempt | None = None  # the case to draw
@@ -62,16 +60,8 @@ class Verdict:
     def __repr__(self) -> str:
         return f"{self.headline}. {self.message}"
 
-    def _ipython_display_(self) -> None:
-        # Imported here, so that checking an answer from a script loads no widgets.
-        from IPython.display import display
 
-        from lab.exercises.feedback import Feedback
-
-        display(Feedback(self))
-
-
-def check(exercise: "Exercise", answer: object) -> Verdict:
+def check(exercise: Problem, answer: object) -> Verdict:
     try:
         kernel = as_kernel(answer, exercise.name)
         names = match_parameters(kernel, as_kernel(exercise.starter, exercise.name))
@@ -83,7 +73,7 @@ def check(exercise: "Exercise", answer: object) -> Verdict:
         return Verdict(exercise, False, message)
 
 
-def _judge(exercise: "Exercise", kernel: Any, names: Mapping[str, str]) -> Verdict:
+def _judge(exercise: Problem, kernel: Any, names: Mapping[str, str]) -> Verdict:
     def run(sizes: Sizes, case: Case) -> Attempt:
         # Dozens of cases would bury the verdict in tl.device_print's lines. The trace keeps them.
         with redirect_stdout(io.StringIO()):

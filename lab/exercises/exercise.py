@@ -1,39 +1,20 @@
-"""An exercise: a task, a kernel to start from, and the cases that an answer must get right."""
+"""An exercise: a problem that checks answers, and whose verdicts show themselves in a notebook."""
 
-import re
-import textwrap
-from collections.abc import Callable
-from dataclasses import dataclass
-
-from lab.exercises.budgets import Budget
-from lab.exercises.cases import Case, Sizes
 from lab.exercises.checker import Verdict, check
+from lab.exercises.problem import Problem
 
-_IMPORTS = "import triton\nimport triton.language as tl\n\n"
+
+class _ShownVerdict(Verdict):
+    def _ipython_display_(self) -> None:
+        # Imported here, so that checking an answer from a script loads no widgets.
+        from IPython.display import display
+
+        from lab.exercises.feedback import Feedback
+
+        display(Feedback(self))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Exercise:
-    task: str
-    starter: str  # source text, like the solution; both are given their imports here
-    solution: str
-    hints: tuple[str, ...]  # each gives away more than the last
-    make_case: Callable[..., Case]  # takes a Draw, then one of `sizes` as keywords
-    sizes: tuple[Sizes, ...]
-    budgets: tuple[Budget, ...] = ()
-
-    def __post_init__(self) -> None:
-        for field in ("starter", "solution"):
-            object.__setattr__(self, field, _IMPORTS + textwrap.dedent(getattr(self, field)))
-
-    @property
-    def name(self) -> str:
-        return re.findall(r"def (\w+)", self.starter)[0]
-
+class Exercise(Problem):
     def check(self, answer: object) -> Verdict:
         """Try a @triton.jit kernel, or its source text, on the CPU. A bad one raises nothing."""
-        return check(self, answer)
-
-    def __repr__(self) -> str:
-        brief = [f"{self.name}: {self.task}", *map(str, self.budgets)]
-        return "\n\n".join([*(textwrap.fill(text, 96) for text in brief), self.starter.rstrip()])
+        return _ShownVerdict(**vars(check(self, answer)))

@@ -4,13 +4,13 @@ import re
 
 import ipywidgets
 
-import lab
 from lab.exercises.cases import describe
 from lab.exercises.checker import Verdict
-from lab.exercises.comparison import comparison
+from lab.exercises.picture import picture
 from lab.views import theme
 from lab.views.source import listing
 from lab.widgets.figure import FigureView, Panel
+from lab.widgets.show import show
 
 
 class Feedback(Panel):
@@ -53,13 +53,13 @@ def _explanation(verdict: Verdict) -> list[ipywidgets.Widget]:
     attempt, tone = verdict.attempt, "good" if verdict.passed else "warning"
     if attempt and attempt.findings:
         text = f"{verdict.headline}. The smallest case that fails has {describe(attempt.sizes)}."
-        return [FigureView(_note(text, tone)), lab.show(attempt.trace, "findings")]
+        return [FigureView(_note(text, tone)), show(attempt.trace, "findings")]
     note = _note(repr(verdict), tone)
     if attempt is None:
         return [FigureView(note)]
     if verdict.view:
-        return [FigureView(note), lab.show(attempt.trace, verdict.view)]
-    return [FigureView(note, comparison(attempt))]
+        return [FigureView(note), show(attempt.trace, verdict.view)]
+    return [FigureView(note, picture(attempt))]
 
 
 def _printout(verdict: Verdict) -> list[FigureView]:

@@ -5,8 +5,8 @@ import html
 import pytest
 
 import lab
-from lab.exercises.comparison import MAX_COLUMNS, comparison
 from lab.exercises.feedback import Feedback
+from lab.exercises.picture import MAX_COLUMNS, picture
 
 COPY = lab.EXERCISES["masked_copy"]
 
@@ -52,11 +52,11 @@ def test_the_picture_holds_the_input_the_expected_values_and_the_marked_mistakes
     answer = COPY.solution.replace("index, x,", "index, tl.where(index == 1, 99.0, x),")
     attempt = COPY.check(answer).attempt
     x = [f"{value:g}" for value in attempt.case.inputs["x_ptr"].tolist()]
-    assert cells(comparison(attempt)) == [*x, *x, x[0], "✕ 99", x[2]]
+    assert cells(picture(attempt)) == [*x, *x, x[0], "✕ 99", x[2]]
 
 
 def test_the_picture_of_a_long_vector_moves_to_the_mistake():
-    figure = comparison(COPY.check(COPY.solution.replace("< n", "< tl.minimum(n, 50)")).attempt)
+    figure = picture(COPY.check(COPY.solution.replace("< n", "< tl.minimum(n, 50)")).attempt)
     assert 50 in figure["data"][0]["x"]
     assert len(cells(figure)) == 3 * MAX_COLUMNS
     assert "?" in cells(figure)

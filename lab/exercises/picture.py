@@ -27,7 +27,7 @@ class _Strip:
     kinds: torch.Tensor
 
 
-def comparison(attempt: Attempt) -> theme.Figure:
+def picture(attempt: Attempt) -> theme.Figure:
     """Tensors one below another. A large one is cut down to the cells round the first mistake."""
     strips = _strips(attempt)
     mistakes = torch.atleast_2d(strips[-1].kinds >= _WRONG).nonzero().tolist()
