@@ -15,10 +15,11 @@ test: install  ## Run the tests, then the notebooks
 	$(RUN) -m pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal
 	$(RUN) -m pytest --nbval --nbval-current-env notebooks/
 
-lint: install-dev  ## Check style and types
+lint: install-dev  ## Check style, types and the floors
 	$(RUN) -m ruff check
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
+	$(if $(VENV),$(VENV)/bin/)lint-imports --no-cache
 
 notebooks: install-dev  ## Run the notebooks and store their pictures; needs Chromium
 	$(RUN) -m tools.refresh_notebooks

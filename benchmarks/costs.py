@@ -21,9 +21,9 @@ import triton
 
 import lab
 from benchmarks.cost_pairs import PAIRS
-from lab.analysis.compiler.coalescing import SiteCost, coalescing
+from lab.analysis.coalescing import SiteCost, coalescing
 from lab.analysis.compiler.report import Report
-from lab.analysis.compiler.reporting import report_of
+from lab.analysis.tracing.reruns import report_of
 from lab.executor import intercepting
 from lab.executor.cards import installed_card
 

@@ -12,6 +12,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -116,3 +117,14 @@ class Child:
             return 0
         with self._channel, self._output:
             return self._end(self._pid)
+
+
+def run_forked(function: Callable[[], Any], seconds: float) -> tuple[Any, str]:
+    """What `function` returned, and all that it or its native code printed.
+
+    A fork sees a kernel that lives only in a notebook's memory, and starts in milliseconds.
+    """
+    with contextlib.closing(
+        Child(partial(fork, lambda channel: channel.send(function())))
+    ) as child:
+        return child.receive(seconds), child.printed()

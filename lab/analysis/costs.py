@@ -1,7 +1,7 @@
 """What a traced launch costs: wasted lanes, idle loop turns, atomics per address, and traffic.
 
 These count what the kernel's source asks for. Caches and coalescing come afterwards: see
-`lab.analysis.compiler.coalescing`.
+`lab.analysis.coalescing`.
 """
 
 import math

@@ -5,6 +5,8 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from lab.workers.errors import SweepError
+
 # name: (a module with add_arguments(parser) and run(arguments), what it does). It is imported only
 # when its command is asked for, so that `doctor` still starts where torch or Triton is broken.
 COMMANDS = {
@@ -32,5 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         return module.run(arguments)
+    except (SweepError, ValueError) as error:
+        print(f"kernel-lab {argv[0]}: {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130

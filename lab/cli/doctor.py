@@ -111,7 +111,7 @@ def check_kernel() -> str:
     import torch
 
     import kernels
-    import lab
+    from lab.analysis.compiler.reporting import compile_report
 
     squares = torch.arange(1000.0) ** 2
     for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
@@ -123,7 +123,7 @@ def check_kernel() -> str:
             raise Trouble(f"kernels.diff fails on {device}: {error!r}", fix) from error
         if not right:
             raise Trouble(f"kernels.diff gives a wrong answer on {device}", REINSTALL)
-    report = lab.compile_report(kernels.diff, squares)[0]
+    report = compile_report(kernels.diff, squares)[0]
     if report.problem is not None:
         fix = "Triton needs a cache folder that it can write to (TRITON_CACHE_DIR), and its ptxas"
         raise Trouble(f"kernels.diff cannot be compiled: {report.problem.message}", fix)

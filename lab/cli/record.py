@@ -1,7 +1,6 @@
 """`kernel-lab record`: make, or check, the recordings that the course replays without a GPU."""
 
 import argparse
-import sys
 from typing import TYPE_CHECKING
 
 from lab.cli.sweep import INTERRUPTED, print_results
@@ -25,14 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lab.subjects.ops import OPS, find_op
-    from lab.workers.errors import SweepError
 
-    try:
-        ops = [op for name in arguments.ops or OPS if (op := find_op(name))]
-        return _check(ops) if arguments.check else _record(ops)
-    except (SweepError, ValueError) as error:
-        print(f"kernel-lab record: {error}", file=sys.stderr)
-        return 1
+    ops = [op for name in arguments.ops or OPS if (op := find_op(name))]
+    return _check(ops) if arguments.check else _record(ops)
 
 
 def _check(ops: list["Subject"]) -> int:

@@ -1,7 +1,6 @@
 """`kernel-lab sweep OP --out FILE`."""
 
 import argparse
-import sys
 import textwrap
 from typing import TYPE_CHECKING
 
@@ -38,22 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from lab.subjects.ops import find_op
     from lab.widgets.sweeps import sweep
-    from lab.workers.errors import SweepError
 
-    try:
-        op, workloads = find_op(arguments.op), arguments.workload
-        if op and workloads and "all" in workloads:
-            workloads = [workload.name for workload in op.workloads]
-        results = sweep(
-            arguments.op,
-            out=arguments.out,
-            variants=arguments.variant,
-            workloads=workloads,
-            timeout=arguments.timeout,
-        )
-    except (SweepError, ValueError) as error:
-        print(f"kernel-lab sweep: {error}", file=sys.stderr)
-        return 1
+    op, workloads = find_op(arguments.op), arguments.workload
+    if op and workloads and "all" in workloads:
+        workloads = [workload.name for workload in op.workloads]
+    results = sweep(
+        arguments.op,
+        out=arguments.out,
+        variants=arguments.variant,
+        workloads=workloads,
+        timeout=arguments.timeout,
+    )
     print_results(results)
     if results.interrupted:
         print("Run the same command again to resume.")

@@ -8,14 +8,15 @@ The floors above use the names here, and the modules `cards`, `source` and `inte
 
 from lab.executor.accesses import undefined_lanes
 from lab.executor.arrays import distinct, extremes
-from lab.executor.bounds import VERBS
+from lab.executor.bounds import VERBS, AccessKind
 from lab.executor.cards import Card, current_card, using_card
-from lab.executor.dependencies import Dependencies, dependencies_of, is_library
+from lab.executor.dependencies import Dependencies, dependencies_of
 from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess, silenced
 from lab.executor.faults import Fault, name_lane, name_program
 from lab.executor.formats import as_dtype, numeric, spread, unsigned
-from lab.executor.hook import Handler, executing, intercepting, is_routing
+from lab.executor.hook import Handler, executing, intercepting
 from lab.executor.internals.frontend import Bound
+from lab.executor.internals.functions import is_library
 from lab.executor.internals.marks import Mark, mark_number
 from lab.executor.ir import Op, Type
 from lab.executor.lanes import Lanes

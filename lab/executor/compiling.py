@@ -10,12 +10,12 @@ from cachetools import LRUCache, cached
 
 from lab.executor.advice import advice_for
 from lab.executor.cards import MAX_WARPS_PER_PROGRAM, current_card
-from lab.executor.dependencies import Dependencies, dependencies_of, is_library
+from lab.executor.dependencies import Dependencies, dependencies_of
 from lab.executor.events import Compiled
 from lab.executor.faults import Fault, unsupported
 from lab.executor.internals import frontend
 from lab.executor.internals.frontend import Bound
-from lab.executor.internals.functions import line_of, misplaced_calls, source_of
+from lab.executor.internals.functions import is_library, line_of, misplaced_calls, source_of
 from lab.executor.internals.marks import Mark, marking
 from lab.executor.ir import Plan
 from lab.executor.parsing import parse

@@ -3,19 +3,17 @@
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from lab.executor.internals.functions import (
-    LIBRARY,
     is_jit,
+    is_library,
     plain_kernel,
     python_function,
     source_of,
 )
 
 _MISSING = object()
-_PTX_HELPERS = str(Path(__file__).parents[2] / "kernels" / "ptx.py")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +23,6 @@ class Dependencies:
 
     def unchanged(self) -> bool:
         return all(scope.get(name, _MISSING) is value for scope, name, value in self.bindings)
-
-
-def is_library(file: str) -> bool:
-    """A mistake that shows in these files is the caller's."""
-    return file.startswith(LIBRARY) or file == _PTX_HELPERS
 
 
 def dependencies_of(

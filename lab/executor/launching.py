@@ -1,11 +1,12 @@
 """Checks a launch as a GPU's driver would, and turns its arguments into the IR's values."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from lab.executor import tiles
 from lab.executor.compiling import compile_kernel, definition_of
@@ -20,12 +21,8 @@ from lab.executor.memory import Memory, buffer_of
 LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
 
 
-def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    for value in map(unwrapped, values):
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, tuple | list):
-            yield from tensors_in(value)
+def tensors_in(*values: Any) -> list[torch.Tensor]:
+    return [x for x in map(unwrapped, tree_leaves(values)) if isinstance(x, torch.Tensor)]
 
 
 def resolve_grid(kernel: Any, grid: Any, bound: Bound) -> tuple[int, int, int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from lab.analysis import costs
-from lab.analysis.compiler.coalescing import sectors_touched
+from lab.analysis.coalescing import sectors_touched
 from lab.analysis.tracing.trace import Launch
 from lab.exercises.cases import Sizes, describe
 

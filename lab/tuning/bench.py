@@ -15,10 +15,10 @@ from torch.utils._pytree import tree_map_only
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernels.variants import Refused
-from lab.analysis.compiler.dry_run import tensors_in
 from lab.analysis.compiler.reporting import compile_report
 from lab.analysis.tracing.limits import TooLarge
 from lab.analysis.tracing.tracer import trace
+from lab.executor import tensors_in
 from lab.executor.cards import Card
 from lab.subjects.subject import Subject
 from lab.subjects.workloads import Args, moved

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lab.analysis.compiler.coalescing import (
+from lab.analysis.coalescing import (
     IDLE,
     SECTOR_BYTES,
     SiteCost,

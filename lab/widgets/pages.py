@@ -9,9 +9,8 @@ from typing import Any
 import triton
 
 from lab.analysis import costs
-from lab.analysis.compiler.coalescing import coalescing
-from lab.analysis.compiler.reporting import report_of
-from lab.analysis.tracing.reruns import rerun_of
+from lab.analysis.coalescing import coalescing
+from lab.analysis.tracing.reruns import report_of, rerun_of
 from lab.analysis.tracing.stepping import steps
 from lab.analysis.tracing.trace import Launch, Trace
 from lab.executor.cards import CARDS

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
-from lab.executor import Handler, intercepting
+from lab.executor import Handler, intercepting, tensors_in
 
 aten = torch.ops.aten
 COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
@@ -19,10 +19,6 @@ def dry_run(
     """Call `fn`, sending each launch to `handler(kernel, grid, bound)`."""
     with intercepting(handler), _DryRun(tensors_in(args, kwargs)):
         fn(*args, **kwargs)
-
-
-def tensors_in(*values: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
 
 class _DryRun(TorchDispatchMode):
@@ -50,7 +46,7 @@ class _DryRun(TorchDispatchMode):
                 return func.decompose(*args, **kwargs)
         if on_meta and _reads_values(func, kwargs):
             args = tree_map_only(torch.Tensor, _made_up, args)
-        written = _written(func, args, kwargs)
+        written = written_by(func, args, kwargs)
         if any(tensor.untyped_storage() in self.protected for tensor in tensors_in(written)):
             return _skipped(func, written)
         return func(*args, **kwargs)
@@ -66,7 +62,7 @@ def _made_up(meta: torch.Tensor) -> torch.Tensor:
     return torch.arange(meta.numel(), device="cpu").to(meta.dtype).reshape(meta.shape)
 
 
-def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+def written_by(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments whose values `func` changes. A change of shape alone does not count."""
     if torch.Tag.inplace_view in func.tags:
         return []

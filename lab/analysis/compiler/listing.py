@@ -4,22 +4,21 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from lab.analysis.compiler.layouts import parse_layout, scalar_layout
 from lab.analysis.compiler.report import MemorySite, SourceLine
-from lab.executor import is_library
+from lab.executor import AccessKind, is_library
 from lab.executor.source import Place, Source, location_reader, unescape
 
-Kind = Literal["load", "store", "atomic"]
-TTGIR_KINDS: dict[str, Kind] = {
+TTGIR_KINDS: dict[str, AccessKind] = {
     "tt.load": "load",
     "ttg.async_copy_global_to_local": "load",  # a load in a pipelined loop
     "tt.store": "store",
     "tt.atomic_rmw": "atomic",
     "tt.atomic_cas": "atomic",
 }
-PTX_KINDS: dict[str, Kind] = {
+PTX_KINDS: dict[str, AccessKind] = {
     "ld": "load",
     "cp": "load",
     "st": "store",
@@ -62,7 +61,7 @@ def memory_sites(ttgir: str, ptx: str, warps: int) -> tuple[MemorySite, ...]:
         )
 
     # An unrolled loop gives several ops one place. Their instructions come in the same order.
-    emitted: dict[tuple[Kind, tuple[Place, ...]], deque[tuple[str, int]]] = defaultdict(deque)
+    emitted: dict[tuple[AccessKind, tuple[Place, ...]], deque[tuple[str, int]]] = defaultdict(deque)
     for access_kind, places, opcode, size in _global_accesses(ptx):
         for depth in range(len(places)):
             emitted[access_kind, places[: depth + 1]].append((opcode, size))
@@ -127,7 +126,7 @@ def _in_own_code(places: tuple[Place, ...]) -> Place:
     return next((place for place in places if not is_library(place.file)), places[-1])
 
 
-def _global_accesses(ptx: str) -> Iterator[tuple[Kind, tuple[Place, ...], str, int]]:
+def _global_accesses(ptx: str) -> Iterator[tuple[AccessKind, tuple[Place, ...], str, int]]:
     """Each access's kind, places, opcode, and the bytes that it moves per thread."""
     for text, places in ptx_instructions(ptx):
         opcode = re.sub(r"^@\S+ ", "", text).partition(" ")[0]

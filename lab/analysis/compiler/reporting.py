@@ -1,21 +1,19 @@
 """Compile launches for a card and say what each would cost there."""
 
-import functools
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import triton
+from cachetools import LRUCache, cached
 
-from lab.analysis.compiler.dry_run import dry_run, tensors_in
-from lab.analysis.compiler.forked import ChildFailed, run_forked
+from lab.analysis.compiler.dry_run import dry_run
 from lab.analysis.compiler.listing import memory_sites, source_lines
 from lab.analysis.compiler.occupancy import occupancy
 from lab.analysis.compiler.report import Problem, Report
-from lab.analysis.tracing.reruns import rerun_of
-from lab.analysis.tracing.trace import Launch
-from lab.executor import Bound, Dependencies, dependencies_of, executing, is_library
+from lab.executor import Bound, Dependencies, dependencies_of, executing, tensors_in
 from lab.executor.cards import (
     MAX_WARPS_PER_PROGRAM,
     REGISTERS_PER_SM,
@@ -26,6 +24,7 @@ from lab.executor.cards import (
 )
 from lab.executor.internals import backend, frontend
 from lab.executor.internals.functions import is_kernel, source_of
+from lab.processes import ChildFailed, run_forked
 
 COMPILE_SECONDS = 120
 MAX_LAUNCHES = 10_000
@@ -61,27 +60,9 @@ def compile_report(
     return reports
 
 
-def report_of(launch: Launch, card: str | Card | None = None) -> Report:
-    """The report of a launch that was traced, by default for the card that it was traced for."""
-    with using_card(card or launch.card):
-        call = rerun_of(launch).call
-        return report_on(call.kernel, call.grid, call.bound)
-
-
 def card_under(*arguments: Any) -> Card | None:
     """The current card as the first GPU among the arguments decides it; None if there is none."""
     return next((current_card(x.device) for x in tensors_in(arguments) if x.is_cuda), None)
-
-
-@dataclass(frozen=True)
-class _Specialisation:
-    """A kernel with the types, alignments and constants of one launch. Equal ones compile alike."""
-
-    key: tuple[Any, ...]
-    card: Card
-    dependencies: Dependencies = field(compare=False)
-    source: Any = field(compare=False)
-    options: Any = field(compare=False)
 
 
 def report_on(kernel: Any, grid: tuple[int, ...], bound: Bound) -> Report:
@@ -91,47 +72,46 @@ def report_on(kernel: Any, grid: tuple[int, ...], bound: Bound) -> Report:
         source, options = frontend.specialise(kernel, bound)
     except (AssertionError, KeyError, TypeError, ValueError) as error:
         return Report(kernel.__name__, grid, card, Problem("does-not-compile", str(error)))
-    # By identity, which `dependencies` keeps alive: a notebook can redefine any of them.
-    dependencies = dependencies_of(kernel, bound.named.values())
-    named = (*dependencies.functions, *(value for _, _, value in dependencies.bindings))
-    key = tuple(map(id, named)), repr(bound.kinds), repr(options)
-    report = _compiled(_Specialisation(key, card, dependencies, source, options))
+    report = _compiled(dependencies_of(kernel, bound.named.values()), bound, source, options)[0]
     return replace(
         report, name=kernel.__name__, grid=grid, problem=report.problem or _refusal(report)
     )
 
 
-@functools.lru_cache(maxsize=128)
-def _compiled(launch: _Specialisation) -> Report:
-    """All of a report that does not depend on the grid."""
-    binary, card = _binary(launch), launch.card
+def _key(dependencies: Dependencies, bound: Bound, source: Any, options: Any) -> Hashable:
+    """By identity, since a notebook can redefine anything that the kernel names."""
+    named = (*dependencies.functions, *(value for _, _, value in dependencies.bindings))
+    return tuple(map(id, named)), repr(bound.kinds), repr(options), current_card()
+
+
+@cached(LRUCache(128), _key, threading.Lock())
+def _compiled(
+    dependencies: Dependencies, bound: Bound, source: Any, options: Any
+) -> tuple[Report, object]:
+    """All of a report that does not depend on the grid, and what keeps its key's objects alive."""
+    card, binary = current_card(), _binary(source, options, dependencies.functions)
     if isinstance(binary, Problem):
-        return Report("", (), card, binary)
-    sources = [source_of(function) for function in launch.dependencies.functions]
+        return Report("", (), card, binary), dependencies
+    sources = [source_of(function) for function in dependencies.functions]
+    fit = occupancy(card, binary.warps, binary.registers, binary.shared_bytes)
+    lines = source_lines(binary.ttgir, binary.ptx, sources)
+    sites = memory_sites(binary.ttgir, binary.ptx, binary.warps)
     return Report(
-        name="",
-        grid=(),
-        card=card,
-        occupancy=occupancy(card, binary.warps, binary.registers, binary.shared_bytes),
-        lines=source_lines(binary.ttgir, binary.ptx, sources),
-        sites=memory_sites(binary.ttgir, binary.ptx, binary.warps),
-        **vars(binary),
-    )
+        "", (), card, occupancy=fit, lines=lines, sites=sites, **vars(binary)
+    ), dependencies
 
 
-def _binary(launch: _Specialisation) -> backend.Binary | Problem:
-    functions = launch.dependencies.functions
-
+def _binary(source: Any, options: Any, functions: Sequence[Any]) -> backend.Binary | Problem:
     def attempt() -> backend.Binary | tuple[str, int | None]:
         try:
-            return backend.compile_binary(launch.source, launch.options, functions, is_library)
+            return backend.compile_binary(source, options, functions)
         except triton.CompilationError as error:
             _, line, reason = frontend.blame(error, functions)
             return reason, line
         except Exception as error:
             return str(error), None
 
-    backend.prepare(launch.card)
+    backend.prepare(current_card())
     try:
         with executing():  # for tl.target_info
             result, printed = run_forked(attempt, COMPILE_SECONDS)

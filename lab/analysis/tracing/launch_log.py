@@ -83,7 +83,7 @@ class LaunchLog:
             if buffer not in self._before:
                 self._meet(buffer)
         tensors = {buffer.name: _with_values(buffer, old) for buffer, old in self._before.items()}
-        scalars = {name: x for name, x in call.bound.named.items() if not list(tensors_in([x]))}
+        scalars = {name: x for name, x in call.bound.named.items() if not tensors_in(x)}
         contents = [self._before[buffer] for buffer in call.memory.buffers]
         whole = self.small and all(x is not None for x in contents)
         launch = Launch(

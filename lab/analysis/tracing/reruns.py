@@ -2,8 +2,10 @@
 
 import weakref
 
+from lab.analysis.compiler.report import Report
+from lab.analysis.compiler.reporting import report_on
 from lab.analysis.tracing.trace import Launch
-from lab.executor import Replay
+from lab.executor import Card, Replay, using_card
 
 _RERUNS: weakref.WeakKeyDictionary[Launch, Replay] = weakref.WeakKeyDictionary()
 
@@ -19,3 +21,10 @@ def rerun_of(launch: Launch) -> Replay:
             "through; call lab.trace again here"
         )
     return _RERUNS[launch]
+
+
+def report_of(launch: Launch, card: str | Card | None = None) -> Report:
+    """The report of a launch that was traced, by default for the card that it was traced for."""
+    with using_card(card or launch.card):
+        call = rerun_of(launch).call
+        return report_on(call.kernel, call.grid, call.bound)

@@ -7,7 +7,6 @@ alone would take a real -1 or NaN for garbage.
 
 import functools
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from lab.analysis.compiler.dry_run import written_by
 from lab.analysis.tracing.limits import MOST_ELEMENTS
-from lab.executor import Buffer, bytes_at, has_memory, span_of
+from lab.executor import Buffer, bytes_at, has_memory, span_of, tensors_in
 
 FILLER = 0xFF  # NaN in every float type, and -1 in an integer
 
@@ -82,20 +82,20 @@ class Unwritten(TorchDispatchMode):
         unread = name in _OVERWRITERS or name in _SHAPE_READERS
         outs = {argument.name for argument in op._schema.arguments if argument.is_out}
         inputs = args[unread:], {key: x for key, x in kwargs.items() if key not in outs}
-        garbage = {id(x): cells for x in _tensors(inputs) if (cells := self.cells(x)) is not None}
+        garbage = {id(x): cells for x in tensors_in(inputs) if (cells := self.cells(x)) is not None}
         if garbage and name in _COMPARISONS:
             return self._compare(op, args, kwargs, garbage)
         # A second run of a random op would differ for another reason, and use up random numbers.
         if garbage and torch.Tag.nondeterministic_seeded not in op.tags:
             return self._run_on_garbage(op, args, kwargs, garbage)
         result = op(*args, **kwargs)
-        for tensor in _mutated(op, args, kwargs):
+        for tensor in tensors_in(written_by(op, args, kwargs)):
             self._set(tensor, np.array(False))
         return result
 
     def _enter(self, op: Any, args: Any, kwargs: Any) -> Any:
         """A custom op arrives whole. Stay active inside it, where it allocates and launches."""
-        tensors = list(_tensors((args, kwargs)))
+        tensors = tensors_in(args, kwargs)
         if not tensors or not all(map(has_memory, tensors)) or not hasattr(op, "redispatch"):
             return op(*args, **kwargs)
         with self:
@@ -118,15 +118,15 @@ class Unwritten(TorchDispatchMode):
         if isinstance(result, torch.Tensor):
             self._set(result, np.asarray(functools.reduce(np.logical_or, garbage.values())))
         elif self.escaped is None:
-            self.escaped = next(x for x in _tensors((args, kwargs)) if id(x) in garbage)
+            self.escaped = next(x for x in tensors_in(args, kwargs) if id(x) in garbage)
         return result
 
     def _run_on_garbage(self, op: Any, args: Any, kwargs: Any, garbage: dict[int, Any]) -> Any:
         """An output cell is garbage too if it depends on what the unwritten cells hold."""
         trials = [_trial(op, args, kwargs, garbage, filler) for filler in range(3)]
-        source = next(x for x in _tensors((args, kwargs)) if id(x) in garbage)
+        source = next(x for x in tensors_in(args, kwargs) if id(x) in garbage)
         result = op(*args, **kwargs)
-        outputs = [*_mutated(op, args, kwargs), *tree_leaves(result)]
+        outputs = [*tensors_in(written_by(op, args, kwargs)), *tree_leaves(result)]
         for position, output in enumerate(outputs):
             versions = [trial[position] for trial in trials if len(trial) == len(outputs)]
             if isinstance(output, torch.Tensor):
@@ -161,10 +161,6 @@ def still_filled(marks: np.ndarray, contents: np.ndarray) -> np.ndarray:
     return np.asarray((marks != 0) & (contents & marks == marks))
 
 
-def _tensors(values: Any) -> Iterator[torch.Tensor]:
-    return (x for x in tree_leaves(values) if isinstance(x, torch.Tensor))
-
-
 def _contents(tensor: torch.Tensor) -> np.ndarray:
     storage = tensor.untyped_storage()
     return bytes_at(storage.data_ptr(), storage.nbytes())
@@ -177,14 +173,6 @@ def _words(of_storage: np.ndarray, tensor: torch.Tensor) -> np.ndarray:
     strides = (*(stride * size for stride in tensor.stride()), size // count)
     offset = int(tensor.storage_offset()) * size
     return np.ndarray((*tensor.shape, count), f"i{size // count}", of_storage, offset, strides)
-
-
-def _mutated(op: Any, args: Any, kwargs: Any) -> Iterator[torch.Tensor]:
-    for position, argument in enumerate(op._schema.arguments):
-        if argument.alias_info is not None and argument.alias_info.is_write:
-            yield from _tensors(
-                args[position] if position < len(args) else kwargs.get(argument.name)
-            )
 
 
 def _trial(op: Any, args: Any, kwargs: Any, garbage: dict[int, Any], filler: int) -> list[Any]:
@@ -207,7 +195,7 @@ def _trial(op: Any, args: Any, kwargs: Any, garbage: dict[int, Any], filler: int
         result = op(*args, **kwargs)
     except (RuntimeError, IndexError, ValueError):  # as when the garbage is an index
         return []
-    return [*_mutated(op, args, kwargs), *tree_leaves(result)]
+    return [*tensors_in(written_by(op, args, kwargs)), *tree_leaves(result)]
 
 
 def _disagreement(output: torch.Tensor, versions: list[torch.Tensor]) -> np.ndarray:

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import triton
 
 from lab.executor.cards import Card, current_card
 from lab.executor.internals.frontend import backend_of
-from lab.executor.internals.functions import warm_up
+from lab.executor.internals.functions import is_library, warm_up
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,7 @@ def prepare(card: Card) -> None:
     warm_up()
 
 
-def compile_binary(
-    source: Any, options: Any, functions: Sequence[Any], is_library: Callable[[str], bool]
-) -> Binary:
+def compile_binary(source: Any, options: Any, functions: Sequence[Any]) -> Binary:
     """For a forked child only: it changes what Triton remembers about the kernel's `functions`."""
     card = current_card()
     target = backend_of(card).target

@@ -14,8 +14,14 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from lab.executor.source import Source
 
 LIBRARY = str(Path(triton.__file__).parent) + "/"
+_PTX_HELPERS = str(Path(__file__).parents[3] / "kernels" / "ptx.py")
 VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
 _DECORATOR_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+
+
+def is_library(file: str) -> bool:
+    """A mistake that shows in these files is the caller's."""
+    return file.startswith(LIBRARY) or file == _PTX_HELPERS
 
 
 def warm_up() -> None:

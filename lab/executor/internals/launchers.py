@@ -1,6 +1,5 @@
 """Stands between `kernel[grid](...)` and Triton's own launch."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -34,18 +33,14 @@ def replace_launchers(
     Whenever `stands_in()`, `tl.target_info` describes the current card.
     """
     originals = JITFunction.run, Autotuner.run, target_info.driver
-    JITFunction.run = functools.partialmethod(_through, launch, originals[0])
-    Autotuner.run = functools.partialmethod(_through, autotune, originals[1])
+    JITFunction.run = lambda self, /, *args, **named: launch(originals[0], self, args, named)
+    Autotuner.run = lambda self, /, *args, **named: autotune(originals[1], self, args, named)
     target_info.driver = _Drivers(originals[2], stands_in)
 
     def undo() -> None:
         JITFunction.run, Autotuner.run, target_info.driver = originals
 
     return undo
-
-
-def _through(self: Any, route: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return route(original, self, args, kwargs)
 
 
 def run_hooks(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

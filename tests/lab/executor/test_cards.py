@@ -7,7 +7,7 @@ import triton.language as tl
 
 import kernels
 import lab
-from lab.analysis.compiler.reporting import report_of
+from lab.analysis.tracing.reruns import report_of
 from lab.analysis.tracing.stepping import steps
 from lab.executor.cards import CARDS, current_card, using_card
 

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 import lab
-from lab.analysis.compiler.reporting import report_of
+from lab.analysis.tracing.reruns import report_of
 from lab.views.coalescing import coalescing_view
 from lab.views.compile_report import report_view
 from tests.lab.analysis.compiler.samples import copy, line_of, meta

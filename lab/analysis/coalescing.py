@@ -11,7 +11,7 @@ import numpy as np
 
 from lab.analysis.compiler.layouts import Layout
 from lab.analysis.compiler.report import MemorySite, Report
-from lab.analysis.compiler.reporting import report_of
+from lab.analysis.tracing.reruns import report_of
 from lab.analysis.tracing.trace import Access, Launch, Tensor
 from lab.executor.source import Site
 

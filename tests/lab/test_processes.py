@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lab.analysis.compiler.forked import ChildFailed, run_forked
+from lab.processes import ChildFailed, run_forked
 
 
 def test_the_result_and_the_output_come_back(capfd):

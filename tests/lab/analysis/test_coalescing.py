@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 import lab
-from lab.analysis.compiler.coalescing import coalescing, sectors_touched
-from lab.analysis.compiler.reporting import report_of
+from lab.analysis.coalescing import coalescing, sectors_touched
+from lab.analysis.tracing.reruns import report_of
 from tests.lab.analysis.compiler.samples import copy, copy_kernel, line_of, square
 
 
