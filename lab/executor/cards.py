@@ -68,19 +68,14 @@ def current_card(device: torch.device | None = None) -> Card:
 @contextlib.contextmanager
 def using_card(card: str | Card | None) -> Iterator[None]:
     """Make a card current in this thread. None changes nothing."""
-    token = _chosen.set(_chosen.get() if card is None else find_card(card))
+    found = CARDS.get(card.upper(), card) if isinstance(card, str) else card
+    if not isinstance(found, Card | None):
+        raise ValueError(f"there is no card {card!r}; try one of {', '.join(CARDS)}")
+    token = _chosen.set(found or _chosen.get())
     try:
         yield
     finally:
         _chosen.reset(token)
-
-
-def find_card(card: str | Card) -> Card:
-    if isinstance(card, Card):
-        return card
-    if isinstance(card, str) and card.upper() in CARDS:
-        return CARDS[card.upper()]
-    raise ValueError(f"there is no card {card!r}; try one of {', '.join(CARDS)}")
 
 
 @functools.cache

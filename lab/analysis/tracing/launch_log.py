@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lab.analysis.tracing.reruns import keep_rerun
+from lab.analysis.tracing.reruns import RERUNS
 from lab.analysis.tracing.trace import Access, Arithmetic, Launch, Tensor, Turn
 from lab.executor import (
     Buffer,
@@ -100,7 +100,7 @@ class LaunchLog:
             printed=tuple(self.printed),
             finished=finished,
         )
-        keep_rerun(launch, Replay(call, [x for x in contents if x is not None] if whole else None))
+        RERUNS[launch] = Replay(call, [x for x in contents if x is not None] if whole else None)
         return launch
 
 

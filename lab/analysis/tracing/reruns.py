@@ -7,20 +7,16 @@ from lab.analysis.compiler.reporting import report_on
 from lab.analysis.tracing.trace import Launch
 from lab.executor import Card, Replay, using_card
 
-_RERUNS: weakref.WeakKeyDictionary[Launch, Replay] = weakref.WeakKeyDictionary()
-
-
-def keep_rerun(launch: Launch, replay: Replay) -> None:
-    _RERUNS[launch] = replay
+RERUNS: weakref.WeakKeyDictionary[Launch, Replay] = weakref.WeakKeyDictionary()
 
 
 def rerun_of(launch: Launch) -> Replay:
-    if launch not in _RERUNS:
+    if launch not in RERUNS:
         raise ValueError(
             f"this trace of {launch.name} is a copy, which holds no kernel to compile or to step "
             "through; call lab.trace again here"
         )
-    return _RERUNS[launch]
+    return RERUNS[launch]
 
 
 def report_of(launch: Launch, card: str | Card | None = None) -> Report:
