@@ -65,6 +65,7 @@ class Report:
     occupancy: Occupancy | None = None
     ttgir: str = ""
     ptx: str = ""
+    cubin: bytes = b""
     lines: tuple[SourceLine, ...] = ()
     sites: tuple[MemorySite, ...] = ()
 

@@ -21,6 +21,7 @@ from lab.executor.internals.functions import is_library, warm_up
 class Binary:
     ttgir: str
     ptx: str
+    cubin: bytes
     warps: int
     registers: int
     spill_bytes: int
@@ -54,6 +55,7 @@ def compile_binary(source: Any, options: Any, functions: Sequence[Any]) -> Binar
     return Binary(
         ttgir=compiled.asm["ttgir"],
         ptx=compiled.asm["ptx"],
+        cubin=compiled.asm["cubin"],
         warps=compiled.metadata.num_warps,
         registers=usage["REG"],
         spill_bytes=usage["STACK"],
@@ -61,13 +63,21 @@ def compile_binary(source: Any, options: Any, functions: Sequence[Any]) -> Binar
     )
 
 
+def disassemble(cubin: bytes) -> str:
+    """The machine code, with each instruction's encoding and the calls that lead to its line."""
+    return _run_on(cubin, "nvdisasm", "--print-code", "-hex", "--print-line-info-inline")
+
+
 def _resource_usage(cubin: bytes, name: str) -> dict[str, int]:
+    listing = _run_on(cubin, "cuobjdump", "-res-usage")
+    figures = listing.partition(f"Function {name}:")[2].strip().splitlines()[0]
+    return {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", figures)}
+
+
+def _run_on(cubin: bytes, tool: str, *options: str) -> str:
+    # Conda's Triton looks on the PATH, which misses an environment that was not activated.
+    path = shutil.which(tool, path=f"{sys.prefix}/bin") or getattr(triton.knobs.nvidia, tool).path
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        # Conda's Triton looks on the PATH, which misses an environment that was not activated.
-        own = shutil.which("cuobjdump", path=f"{sys.prefix}/bin")
-        command = [own or triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
-        listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    figures = listing.partition(f"Function {name}:")[2].strip().splitlines()[0]
-    return {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", figures)}
+        return subprocess.check_output([path, *options, file.name], text=True, errors="replace")
