@@ -5,8 +5,12 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lab.analysis.comparison import compare as compare
     from lab.analysis.compiler.reporting import compile_report as compile_report
+    from lab.analysis.forecast.forecasting import forecast as forecast
+    from lab.analysis.tracing.spot_check import spot_check as spot_check
     from lab.analysis.tracing.tracer import trace as trace
+    from lab.analysis.virtual_gpu import virtual_gpu as virtual_gpu
     from lab.exercises import EXERCISES as EXERCISES
     from lab.widgets.explorer import explore as explore
     from lab.widgets.show import show as show
@@ -18,6 +22,10 @@ if TYPE_CHECKING:
 # `kernel-lab doctor` starts even where torch does not.
 _HOMES = {
     "compile_report": "lab.analysis.compiler.reporting",
+    "compare": "lab.analysis.comparison",
+    "forecast": "lab.analysis.forecast.forecasting",
+    "spot_check": "lab.analysis.tracing.spot_check",
+    "virtual_gpu": "lab.analysis.virtual_gpu",
     "EXERCISES": "lab.exercises",
     "explore": "lab.widgets.explorer",
     "load_sweep": "lab.widgets.sweeps",
@@ -39,14 +47,27 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _display_trace(trace: Any) -> None:
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext lab`: where there is no GPU, the notebook gets a virtual one."""
+    importlib.import_module("lab.widgets.extension").load_ipython_extension(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    importlib.import_module("lab.widgets.extension").unload_ipython_extension(shell)
+
+
+def _display(data: Any) -> None:
     from IPython.display import display
 
-    display(__getattr__("show")(trace))
+    display(__getattr__("show")(data))
 
 
-# A trace is plain data from below the widgets, so IPython is told here how to draw one.
+# These are plain data from below the widgets, so IPython is told here how to draw them.
+_DRAWN = {
+    "Trace": "lab.analysis.tracing.trace",
+    "Comparison": "lab.analysis.comparison",
+    "Forecast": "lab.analysis.forecast.results",
+}
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
-    _shell.display_formatter.ipython_display_formatter.for_type_by_name(
-        "lab.analysis.tracing.trace", "Trace", _display_trace
-    )
+    for _name, _home in _DRAWN.items():
+        _shell.display_formatter.ipython_display_formatter.for_type_by_name(_home, _name, _display)

@@ -11,9 +11,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from lab.analysis.compiler.dry_run import tensors_in, written_by
+from lab.analysis.compiler.dry_run import written_by
 from lab.analysis.sampling.stand_ins import stand_in
-from lab.executor import Buffer, MemoryEvent, has_memory, span_of
+from lab.executor import Buffer, MemoryEvent, has_memory, span_of, tensors_in
 
 # A torch op on more elements than this is not computed. Integers get more, as they steer addresses.
 MOST_FLOATS, MOST_INTEGERS = 1 << 20, 1 << 23
