@@ -7,7 +7,14 @@ import numpy as np
 from lab.executor.source import Site
 
 Kind = Literal[
-    "out-of-bounds", "uninitialised", "runaway", "assertion", "does-not-compile", "unsupported"
+    "out-of-bounds",
+    "uninitialised",
+    "runaway",
+    "assertion",
+    "does-not-compile",
+    "unsupported",
+    "overflow",
+    "out-of-resources",
 ]
 
 

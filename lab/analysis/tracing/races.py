@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lab.analysis.tracing.checks import Check
 from lab.analysis.tracing.ordering import Ordering
 from lab.analysis.tracing.trace import Access, Finding, Launch
 from lab.executor import VERBS, Lanes, distinct, name_lane, name_program, overlapping
@@ -36,6 +37,11 @@ class _Use:
         return self.access.programs.astype(np.int32).reshape(
             -1, *(1,) * (len(self.lanes.shape) - 1)
         )
+
+
+class RacesBetweenPrograms(Check):
+    def of_launch(self, launch: Launch, number: int) -> list[Finding]:
+        return find_races(launch, number) if launch.finished else []
 
 
 def find_races(launch: Launch, number: int) -> list[Finding]:

@@ -14,7 +14,7 @@ Conventions:
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -31,7 +31,13 @@ FindingKind = Literal[
     "assertion",
     "does-not-compile",
     "unsupported",
+    "overflow",
+    "autotune",
+    "out-of-resources",
 ]
+# The last is for the unused tail of a result.
+NoteKind = Literal["padding", "nan", "precision", "division", "strides", "unwritten"]
+NOTE_KINDS: tuple[NoteKind, ...] = get_args(NoteKind)
 ACCESS_KINDS: tuple[AccessKind, ...] = ("load", "store", "atomic")
 
 
@@ -212,9 +218,9 @@ class Launch:
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """A mistake. str() gives the place, the problem and the remedy as one text."""
+    """A mistake, or a note. str() gives the place, the problem and the remedy as one text."""
 
-    kind: FindingKind
+    kind: FindingKind | NoteKind
     problem: str  # what happened, in sentences that name the program and the lane
     remedy: str  # what to change
     site: Site | None = None
@@ -246,11 +252,18 @@ class Trace:
     result: Any  # what the function returned; None if a finding stopped it
     launches: tuple[Launch, ...]  # a kernel that did not compile has none
     findings: tuple[Finding, ...]
+    # Likely causes of a wrong number, which a correct kernel may have too.
+    notes: tuple[Finding, ...] = ()
+    error: Exception | None = None  # what the function raised after a finding
 
     def __repr__(self) -> str:
         launches = [f"{launch.name} on a grid of {launch.grid}" for launch in self.launches]
         findings = [f"\n{finding}" for finding in self.findings]
-        return "\n".join([*(launches or ["No launches."]), *(findings or ["No findings."])])
+        lines = [*(launches or ["No launches."]), *(findings or ["No findings."])]
+        lines += [f"\nnote: {note}" for note in self.notes]
+        if self.error is not None:
+            lines.append(f"\nThe function then raised {type(self.error).__name__}: {self.error}")
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True, eq=False)

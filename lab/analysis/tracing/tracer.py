@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lab.analysis.tracing import uninitialised
+from lab.analysis.tracing.finding_checks import FINDING_CHECKS
 from lab.analysis.tracing.launch_log import LaunchLog
 from lab.analysis.tracing.limits import MOST_ELEMENTS, Meter, TooLarge, Usage, too_many_elements
-from lab.analysis.tracing.races import find_races
-from lab.analysis.tracing.trace import Finding, Launch, Trace
-from lab.analysis.tracing.unwritten import Unwritten
+from lab.analysis.tracing.note_checks import NOTE_CHECKS
+from lab.analysis.tracing.trace import NOTE_KINDS, Finding, Launch, Trace
 from lab.executor import (
     Call,
     Fault,
@@ -22,7 +22,6 @@ from lab.executor import (
     Observer,
     RefusedAccess,
     Value,
-    distinct,
     executing,
     tensors_in,
 )
@@ -52,21 +51,24 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
 
     tracer, result, error = _Tracer(), None, None
     try:
-        with contextlib.suppress(_Stopped), executing(tracer), tracer.unwritten:
+        with contextlib.suppress(_Stopped), executing(tracer), contextlib.ExitStack() as stack:
+            for check in tracer.checks:
+                stack.enter_context(check.watching())
             result = fn(*args, **kwargs)
     except Exception as raised:
         error = raised
     if tracer.refusal:
         raise tracer.refusal
-    findings = tracer.findings
     if not tracer.stopped:
-        left = uninitialised.result_findings(tracer.unwritten, result, tracer.launches)
-        findings += _unexplained(left, findings)
+        for check in tracer.checks:
+            remarks = list(check.of_result(result, tracer.launches))
+            tracer.report(_unexplained(remarks, tracer.findings))
     # A kernel's mistake can trip the code after it, such as a check of the result.
-    if error is not None and not findings:
+    if error is not None and not tracer.findings:
         raise error
     _warn_of_untraced(tracer)
-    return Trace(None if tracer.stopped else result, tuple(tracer.launches), tuple(findings))
+    said = tuple(tracer.findings), tuple(tracer.notes)
+    return Trace(None if tracer.stopped else result, tuple(tracer.launches), *said, error)
 
 
 def _warn_of_untraced(tracer: "_Tracer") -> None:
@@ -84,7 +86,8 @@ def _unexplained(findings: Sequence[Finding], causes: Sequence[Finding]) -> list
     return [
         finding
         for finding in findings
-        if not any(
+        if finding.kind != "uninitialised"
+        or not any(
             finding.tensor and uninitialised.overlap(finding.tensor, other) for other in blamed
         )
     ]
@@ -96,9 +99,10 @@ class _Stopped(BaseException):
 
 class _Tracer(Observer):
     def __init__(self) -> None:
-        self.unwritten = Unwritten()
+        self.checks = [check() for check in (*FINDING_CHECKS, *NOTE_CHECKS)]
         self.launches: list[Launch] = []
         self.findings: list[Finding] = []
+        self.notes: list[Finding] = []
         self.on_gpu: dict[str, None] = {}
         self.stopped = False
         self.refusal: TooLarge | None = None
@@ -113,19 +117,19 @@ class _Tracer(Observer):
         small = elements <= SMALL_LAUNCH and self._kept + elements <= MOST_KEPT
         self._kept += elements * small
         self._log, self._running = LaunchLog(call, small), True
-        # By source line: the first guilty access, its lanes, and the offsets of all.
-        self._garbage_reads: dict[Any, tuple[int, np.ndarray, list[np.ndarray]]] = {}
+        for check in self.checks:
+            check.began(self._log)
 
     def accessed(self, event: MemoryEvent) -> None:
         self._meter.accessed(event.lanes.size)
-        access = self._log.add_access(event)
-        if (guilty := uninitialised.follow(self.unwritten, event)) is not None:
-            line, position = (access.site.line, access.tensor), len(self._log.accesses) - 1
-            *_, offsets = self._garbage_reads.setdefault(line, (position, guilty, []))
-            offsets.append(distinct(event.lanes.offsets[guilty]))
+        self._log.add_access(event)
+        for check in self.checks:
+            check.accessed(event)
 
     def entered(self, loop: Loop) -> None:
         self._meter.entered(loop)
+        for check in self.checks:
+            check.entered(loop)
 
     def turned(
         self,
@@ -139,6 +143,8 @@ class _Tracer(Observer):
         if len(programs):
             lanes = 8 * self._log.add_turn(loop, turn, programs, before, after).packed.size
         self._meter.turned(loop, turn[-1] + 1, int(programs[0]) if len(programs) else 0, lanes)
+        for check in self.checks:
+            check.turned(loop, turn, programs, before, after)
 
     def printed(self, line: str) -> None:
         self._log.printed.append(line)
@@ -146,11 +152,13 @@ class _Tracer(Observer):
 
     def retired(self, programs: np.ndarray) -> None:
         self._meter.retired(programs)
+        for check in self.checks:
+            check.retired(programs)
 
     def finished(self) -> None:
-        launch = self._close(finished=True)
-        races = find_races(launch, len(self.launches) - 1)
-        self._report([*races, *_unexplained(self._garbage_findings(), races)])
+        self._close(finished=True)
+        remarks = self._check_last_launch()
+        self.report(_unexplained(remarks, [race for race in remarks if race.kind == "race"]))
 
     def failed(self, fault: Fault) -> None:
         if self.stopped:
@@ -159,20 +167,22 @@ class _Tracer(Observer):
         number = position = tensor = None
         causes, refused = [], fault if isinstance(fault, RefusedAccess) else None
         if self._running:
-            if fault.kind == "runaway" and not self._garbage_reads:
-                self._log.cut_short()
             if refused:
                 position = len(self._log.accesses)
                 self._log.add_access(refused.access)
             launch, number = self._close(finished=False), len(self.launches) - 1
             tensor = launch.tensors[refused.access.buffer.name] if refused else None
-            causes = self._garbage_findings()
-        self._report(causes)
+            remarks = self._check_last_launch()
+            causes = [remark for remark in remarks if remark.kind == "uninitialised"]
+            if fault.kind == "runaway" and not remarks:
+                self._log.cut_short()
+                self.launches[-1] = self._log.launch(finished=False)
+            self.report(remarks)
         # A garbage index, bound or lock leads to the others, and is the one to mend.
         if not causes or fault.kind == "unsupported":
             place = fault.site, number, fault.program, fault.lane, position, tensor
             offsets = refused.offsets if refused else np.zeros(0, np.int64)
-            self._report([Finding(fault.kind, fault.problem, fault.remedy, *place, offsets)])
+            self.report([Finding(fault.kind, fault.problem, fault.remedy, *place, offsets)])
         raise _Stopped
 
     def passed_through(self, name: str) -> None:
@@ -184,19 +194,16 @@ class _Tracer(Observer):
         self.launches.append(self._log.launch(finished))
         return self.launches[-1]
 
-    def _garbage_findings(self) -> list[Finding]:
+    def _check_last_launch(self) -> list[Finding]:
         launch, number = self.launches[-1], len(self.launches) - 1
-        return [
-            uninitialised.read_finding(
-                launch, number, position, guilty, distinct(np.concatenate(offsets))
-            )
-            for position, guilty, offsets in self._garbage_reads.values()
-        ]
+        return [remark for check in self.checks for remark in check.of_launch(launch, number)]
 
-    def _report(self, findings: Sequence[Finding]) -> None:
+    def report(self, remarks: Sequence[Finding]) -> None:
         """A kernel that is launched many times is told of each mistake once."""
-        seen = {(f.kind, f.site, f.other_site) for f in self.findings}
-        self.findings += [f for f in findings if (f.kind, f.site, f.other_site) not in seen]
+        seen = {(r.kind, r.site, r.other_site) for r in (*self.findings, *self.notes)}
+        for remark in remarks:
+            if (remark.kind, remark.site, remark.other_site) not in seen:
+                (self.notes if remark.kind in NOTE_KINDS else self.findings).append(remark)
 
     def _refuse(self, refusal: TooLarge) -> NoReturn:
         self.stopped, self.refusal = True, refusal

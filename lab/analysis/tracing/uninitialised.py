@@ -8,12 +8,42 @@ from typing import Any
 import numpy as np
 import torch
 
-from lab.analysis.tracing.launch_log import MOST_VALUES, tensor_of, values_of
+from lab.analysis.tracing.checks import Check
+from lab.analysis.tracing.launch_log import MOST_VALUES, LaunchLog, tensor_of, values_of
 from lab.analysis.tracing.trace import Finding, Launch, Tensor
 from lab.analysis.tracing.unwritten import Unwritten, still_filled
 from lab.executor import VERBS, MemoryEvent, buffer_of, distinct, name_lane, name_program
 
 DEEPEST = 8  # containers within containers that are searched for tensors
+
+
+class UnwrittenMemory(Check):
+    def __init__(self) -> None:
+        self._unwritten = Unwritten()
+
+    def watching(self) -> Unwritten:
+        return self._unwritten
+
+    def began(self, log: LaunchLog) -> None:
+        self._accesses = log.accesses
+        # By source line: the first guilty access, its lanes, and the offsets of all.
+        self._reads: dict[Any, tuple[int, np.ndarray, list[np.ndarray]]] = {}
+
+    def accessed(self, event: MemoryEvent) -> None:
+        if (guilty := follow(self._unwritten, event)) is not None:
+            access, position = self._accesses[-1], len(self._accesses) - 1
+            line = access.site.line, access.tensor
+            *_, offsets = self._reads.setdefault(line, (position, guilty, []))
+            offsets.append(distinct(event.lanes.offsets[guilty]))
+
+    def of_launch(self, launch: Launch, number: int) -> list[Finding]:
+        return [
+            read_finding(launch, number, position, guilty, distinct(np.concatenate(offsets)))
+            for position, guilty, offsets in self._reads.values()
+        ]
+
+    def of_result(self, result: Any, launches: Sequence[Launch]) -> list[Finding]:
+        return result_findings(self._unwritten, result, launches)
 
 
 def follow(unwritten: Unwritten, event: MemoryEvent) -> np.ndarray | None:
