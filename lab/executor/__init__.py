@@ -13,8 +13,10 @@ from lab.executor.cards import Card, current_card, using_card
 from lab.executor.dependencies import Dependencies, dependencies_of
 from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess, silenced
 from lab.executor.faults import Fault, name_lane, name_program
+from lab.executor.following import Cause, Computation, Watcher
 from lab.executor.formats import as_dtype, numeric, spread, unsigned
 from lab.executor.hook import Handler, executing, intercepting
+from lab.executor.influence import EXTREMES, LOADS, Flags, influenced, union
 from lab.executor.internals.frontend import Bound
 from lab.executor.internals.functions import is_library
 from lab.executor.internals.marks import Mark, mark_number

@@ -85,7 +85,7 @@ def load(
         event.values = result = found if every(lanes.live) else np.where(lanes.live, found, result)
         if atomic_load:
             event.operation, event.sem = "load", _sem(op)
-        run.observer.accessed(event)
+        _report(frame, event)
     return result
 
 
@@ -103,7 +103,7 @@ def store(
     mask = all_lanes(target) if mask is None else mask
     for event in resolve(frame, op, "store", target, pointers, mask):
         event.values = values
-        run.observer.accessed(event)
+        _report(frame, event)
         cells, lanes = event.buffer.bytes.view(STORED[element]), event.lanes
         before = lanes.read(cells) if memory.watchers else None
         lanes.write(cells, stored)
@@ -127,7 +127,7 @@ def atomic(
     result = np.zeros((len(frame.programs), *target.shape), HELD[element])
     for event in resolve(frame, op, "atomic", target, pointers, mask):
         event.values, event.operation, event.sem = operands[-1], operation, _sem(op)
-        run.observer.accessed(event)
+        _report(frame, event)
         cells, offsets = event.buffer.bytes.view(STORED[element]), event.lanes.live_offsets()
         given = [event.lanes.select(x) for x in operands]
         before = cells[offsets].tobytes() if memory.watchers else None
@@ -137,6 +137,12 @@ def atomic(
         if before is not None and before != cells[offsets].tobytes():
             memory.changes += 1
     return result
+
+
+def _report(frame: Frame, event: MemoryEvent) -> None:
+    frame.batch.run.observer.accessed(event)
+    if frame.batch.events is not None:
+        frame.batch.events.append(event)
 
 
 def rmw_operation(op: Op) -> str:

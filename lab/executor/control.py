@@ -7,6 +7,7 @@ step aside: it yields whether it is stuck, that is, whether its last turn change
 
 import functools
 from collections.abc import Callable, Generator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,28 +16,31 @@ from lab.executor.arrays import every, some
 from lab.executor.effects import OTHER_OPS, POINTER_OPS
 from lab.executor.events import Loop
 from lab.executor.faults import Fault, unsupported
+from lab.executor.following import deciding, run_followed
 from lab.executor.formats import spread, unsigned
-from lab.executor.frames import Frame, reunite, take_rows
+from lab.executor.frames import Frame, Held, Suspect, plain, reunite, take_rows
 from lab.executor.ir import ENTRY, Op, Region
 from lab.executor.offsets import Value, dense
 from lab.executor.reductions import COMBINING_OPS
 
 # What a waiting program yields: the fault to raise if nobody can free it, or None if not stuck.
-Running = Generator[Fault | None, None, Sequence[Value]]
+Running = Generator[Fault | None, None, Sequence[Held]]
 
 LAST_TURNS = 2  # of a sampled loop, where its masks and its largest offsets are
 PROBE_EVERY = 32  # turns between looks at whether a while loop still changes anything
 
 
 def run_region(
-    frame: Frame, region: Region, values: Sequence[Value] = (), label: str = ENTRY
+    frame: Frame, region: Region, values: Sequence[Held] = (), label: str = ENTRY
 ) -> Running:
     """Run a block and those that it jumps to; return what the last one hands back."""
+    batch = frame.batch
+    watched = () if frame.elementwise else batch.run.observer.watchers
     while True:
         block = region[label]
         if not block.ops:  # a missing `else`
             return ()
-        frame.batch.run.call.cost.add(block.cost, len(frame.programs))
+        batch.run.call.cost.add(block.cost, len(frame.programs))
         frame.update(zip(block.parameters, values, strict=True))
         last = block.ops[-1]
         for op in block.ops:
@@ -44,13 +48,16 @@ def run_region(
             if op is last:
                 break
             try:
-                if op.compute is not None:
-                    frame[op.results[0]] = op.compute(*values)
-                elif op.name in _CONTROL_OPS:
+                if op.compute is None and op.name in _CONTROL_OPS:
                     results = yield from _CONTROL_OPS[op.name](frame, op, *values)
                     frame.update(zip(op.results, results, strict=True))
+                elif op.name in watched or (batch.suspicious and Suspect in map(type, values)):
+                    results = run_followed(frame, op, values, _run_op)
+                    frame.update(zip(op.results, results, strict=True))
+                elif op.compute is not None:
+                    frame[op.results[0]] = op.compute(*values)
                 else:
-                    frame.update(zip(op.results, _effect(frame, op, values), strict=True))
+                    frame.update(zip(op.results, _run_op(frame, op, values), strict=True))
             except Fault as fault:
                 fault.site = fault.site or frame.site(op)
                 raise
@@ -65,13 +72,15 @@ def run_region(
             cut = 1 + last.integers("operandSegmentSizes")[1]
             passed = last.operands[1:cut], last.operands[cut:]
             arms = [(region, *arm) for arm in zip(passed, last.successors, strict=True)]
-            return (yield from _branch(frame, dense(values[0]), arms))
+            return (yield from _branch(frame, deciding(frame, last, values[0]), arms))
         if last.name != "br":
             return values
         label = last.successors[0]
 
 
-def _effect(frame: Frame, op: Op, values: Sequence[Value]) -> Sequence[Value]:
+def _run_op(frame: Frame, op: Op, values: Sequence[Any]) -> Sequence[Value]:
+    if op.compute is not None:
+        return (op.compute(*values),)
     if op.name in POINTER_OPS:
         if frame.elementwise:
             raise unsupported("a memory access inside a combining or mapped function")
@@ -101,14 +110,15 @@ def _run_per_lane(frame: Frame, op: Op, blocks: Sequence[np.ndarray]) -> list[np
     raise unsupported("a wait inside a combining or mapped function")
 
 
-def _call(frame: Frame, op: Op, *values: Value) -> Running:
+def _call(frame: Frame, op: Op, *values: Held) -> Running:
     (callee,) = frame.batch.run.call.compiled.plan.module.regions_of(op)
     inner = Frame(frame.batch, frame.programs, (*frame.calls, op), frame.elementwise)
     return run_region(inner, callee, values)
 
 
-def _if(frame: Frame, op: Op, condition: np.ndarray) -> Running:
-    return _branch(frame, condition, [(region, [], ENTRY) for region in op.regions])
+def _if(frame: Frame, op: Op, condition: Held) -> Running:
+    arms: list[tuple[Region, list[str], str]] = [(region, [], ENTRY) for region in op.regions]
+    return _branch(frame, deciding(frame, op, condition), arms)
 
 
 def _branch(
@@ -129,12 +139,12 @@ class _Looping:
     def __init__(self, frame: Frame, op: Op, trips: int | None) -> None:
         self.outer, self.frame = frame, frame
         self.rows = np.arange(len(frame.programs))
-        self.left: list[tuple[np.ndarray, Sequence[Value]]] = []
+        self.left: list[tuple[np.ndarray, Sequence[Held]]] = []
         self.enclosing, self.turns = frame.batch.turn, 0
         self.loop = Loop(frame.site(op), frame.instruction(op), op.outputs, trips, op.polls)
         frame.batch.run.observer.entered(self.loop)
 
-    def keep(self, going: np.ndarray, values: Sequence[Value]) -> Sequence[Value] | None:
+    def keep(self, going: np.ndarray, values: Sequence[Held]) -> Sequence[Held] | None:
         """Let the others leave; return the values of those that go on, or None if none does."""
         if every(going):
             return values
@@ -149,20 +159,24 @@ class _Looping:
     def begin_turn(self) -> None:
         self.frame.batch.turn = (*self.enclosing, self.turns)
 
-    def end_turn(self, before: Sequence[Value], after: Sequence[Value]) -> None:
+    def end_turn(self, before: Sequence[Held], after: Sequence[Held]) -> None:
         frame, batch = self.frame, self.frame.batch
         programs = frame.programs[:0] if frame.elementwise else frame.programs
-        batch.run.observer.turned(self.loop, batch.turn, programs, before, after)
+        carried = [*map(plain, before)], [*map(plain, after)]
+        batch.run.observer.turned(self.loop, batch.turn, programs, *carried)
         self.turns += 1
 
-    def results(self) -> Sequence[Value]:
+    def results(self) -> Sequence[Held]:
         self.outer.batch.turn = self.enclosing
         return reunite(self.left, len(self.outer.programs))
 
 
-def _for(
-    frame: Frame, op: Op, start: np.ndarray, stop: np.ndarray, step: np.ndarray, *carried: Value
-) -> Running:
+def _numbers(x: Held) -> np.ndarray:
+    return dense(plain(x))
+
+
+def _for(frame: Frame, op: Op, *operands: Held) -> Running:
+    start, stop, step = (deciding(frame, op, bound) for bound in operands[:3])
     view = unsigned if "unsignedCmp" in op.attributes else np.asarray
     if (endless := (view(start) < view(stop)) & (view(step) <= 0)).any():
         raise frame.fault(
@@ -175,20 +189,20 @@ def _for(
     distance = view(stop).astype(np.float64) - view(start)
     looping = _Looping(frame, op, int(np.ceil(distance / np.maximum(view(step), 1)).max()))
     _, stop_name, step_name = op.operands[:3]
-    values: Sequence[Value] = [start, *carried]
+    values: Sequence[Held] = [start, *operands[3:]]
     most_turns, earlier = frame.batch.run.observer.most_turns, values
     while kept := looping.keep(
-        view(dense(values[0])) < view(dense(looping.frame[stop_name])), values
+        view(_numbers(values[0])) < view(_numbers(looping.frame[stop_name])), values
     ):
         looping.begin_turn()
         after = yield from run_region(looping.frame, op.regions[0], kept)
         looping.end_turn(kept[1:], after)
-        values = [dense(kept[0]) + dense(looping.frame[step_name]), *after]
+        values = [_numbers(kept[0]) + _numbers(looping.frame[step_name]), *after]
         if most_turns and looping.turns == most_turns - LAST_TURNS:
-            ahead = view(dense(looping.frame[stop_name])).astype(np.float64) - view(values[0])
-            left = np.ceil(ahead / view(dense(looping.frame[step_name]))).min()
+            ahead = view(_numbers(looping.frame[stop_name])).astype(np.float64) - view(values[0])
+            left = np.ceil(ahead / view(_numbers(looping.frame[step_name]))).min()
             skipped = max(int(left) - LAST_TURNS, 0)
-            counter = dense(values[0]) + (dense(values[0]) - dense(kept[0])) * skipped
+            counter = _numbers(values[0]) + (_numbers(values[0]) - _numbers(kept[0])) * skipped
             history = zip(earlier[1:], kept[1:], after, strict=True)
             values = [counter, *(_ahead(*each, skipped) for each in history)]
             looping.turns += skipped
@@ -196,23 +210,24 @@ def _for(
     return looping.results()[1:]
 
 
-def _ahead(first: Value, second: Value, third: Value, turns: int) -> Value:
+def _ahead(first: Held, second: Held, third: Held, turns: int) -> Held:
     """Carry a counter or a pointer that moves evenly over skipped turns. Any other value stays."""
-    if dense(third).dtype.kind != "i" or len(first) not in (1, len(third)):
+    if _numbers(third).dtype.kind != "i" or len(plain(first)) not in (1, len(plain(third))):
         return third
-    step = dense(third) - dense(second)
-    if not every(step == dense(second) - dense(first)):
+    step = _numbers(third) - _numbers(second)
+    if not every(step == _numbers(second) - _numbers(first)):
         return third
-    return dense(third) + (step.astype(np.int64) * turns).astype(step.dtype)
+    moved = _numbers(third) + (step.astype(np.int64) * turns).astype(step.dtype)
+    return Suspect(moved, third.marks) if isinstance(third, Suspect) else moved
 
 
-def _while(frame: Frame, op: Op, *carried: Value) -> Running:
+def _while(frame: Frame, op: Op, *carried: Held) -> Running:
     test, body = op.regions
     memory, looping = frame.batch.run.call.memory, _Looping(frame, op, None)
     looping.begin_turn()
     before_test = memory.changes
     going, *values = yield from run_region(frame, test, carried)
-    while (before := looping.keep(dense(going), values)) is not None:
+    while (before := looping.keep(deciding(looping.frame, op, going), values)) is not None:
         probing = op.polls or looping.turns % PROBE_EVERY == PROBE_EVERY - 1
         changes = memory.changes
         memory.watchers += probing
@@ -222,7 +237,7 @@ def _while(frame: Frame, op: Op, *carried: Value) -> Running:
         before_test = memory.changes
         going, *values = yield from run_region(looping.frame, test, after)
         memory.watchers -= probing
-        if probing and every(dense(going)):
+        if probing and every(_numbers(going)):
             stuck = memory.changes == changes and all(map(_identical, before, values))
             fault = _stuck(looping.frame, op) if stuck else None
             if op.polls:
@@ -236,8 +251,8 @@ def _while(frame: Frame, op: Op, *carried: Value) -> Running:
     return looping.results()
 
 
-def _identical(a: Value, b: Value) -> bool:
-    return a is b or every(unsigned(dense(a)) == unsigned(dense(b)))
+def _identical(a: Held, b: Held) -> bool:
+    return a is b or every(unsigned(_numbers(a)) == unsigned(_numbers(b)))
 
 
 def _stuck(frame: Frame, op: Op) -> Fault:
@@ -258,11 +273,12 @@ def _stuck(frame: Frame, op: Op) -> Fault:
     return frame.fault("runaway", op, np.ones(1, bool), deed, remedy)
 
 
-def _poll(frame: Frame, op: Op, pointers: Value, expected: Value, *timeout: Value) -> Running:
+def _poll(frame: Frame, op: Op, pointers: Held, expected: Held, *timeout: Held) -> Running:
     """With a timeout, the others get one chance to run: time has no meaning here."""
+    addresses, wanted = (deciding(frame, op, x) for x in (pointers, expected))
     waited = False
     while True:
-        arrived = accesses.load(frame, op, op.inputs[0], pointers) == dense(expected)
+        arrived = accesses.load(frame, op, op.inputs[0], addresses) == wanted
         if arrived.all() or (timeout and waited):
             return [arrived]
         yield None if timeout else _stuck(frame, op)

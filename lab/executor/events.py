@@ -1,7 +1,7 @@
 """What the executor tells an observer. What it all means is for the observer to say."""
 
 import contextlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -95,6 +95,8 @@ class Observer:
 
     # If set, a for loop runs about this many turns, its first and its last two, and skips the rest.
     most_turns: int | None = None
+    # By an op's name, who is shown a following.Computation each time that such an op has run.
+    watchers: Mapping[str, Sequence[Callable[..., None]]] = {}
 
     def chosen(self, call: Call) -> Iterable[np.ndarray] | None:
         """The batches of programs to run, each ascending; None for the whole grid."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from lab.executor.events import Call, Observer
+from lab.executor.events import Call, MemoryEvent, Observer
 from lab.executor.faults import Fault, Kind, name_lane, name_program
 from lab.executor.ir import Op
 from lab.executor.memory import Buffer
@@ -32,9 +33,28 @@ class Batch:
     programs: np.ndarray
     turn: tuple[int, ...] = ()  # of each loop that it is in
     shared: dict[Buffer, np.ndarray] = field(default_factory=dict)  # a row for each program
+    suspicious: bool = False  # some value has been a Suspect
+    events: list[MemoryEvent] | None = None  # of the op that is being followed
 
 
-class Frame(dict[str, Value]):
+class Suspect:
+    """A value, and for each following.Cause the lanes that it has marked."""
+
+    __slots__ = ("marks", "value")
+
+    def __init__(self, value: Value, marks: dict[Any, np.ndarray]) -> None:
+        self.value, self.marks = value, marks
+
+
+Held = Value | Suspect
+_UNMARKED = np.array(False)
+
+
+def plain(x: Held) -> Value:
+    return x.value if isinstance(x, Suspect) else x
+
+
+class Frame(dict[str, Held]):
     """A function's values, for those programs of a batch that took the same way through it."""
 
     __slots__ = ("batch", "calls", "elementwise", "parent", "programs", "rows")
@@ -58,7 +78,7 @@ class Frame(dict[str, Value]):
         frame.parent, frame.rows = self, rows
         return frame
 
-    def __missing__(self, name: str) -> Value:
+    def __missing__(self, name: str) -> Held:
         value = self[name] = take_rows(self.parent[name], self.rows)
         return value
 
@@ -83,20 +103,30 @@ class Frame(dict[str, Value]):
         return Fault(kind, f"{who} {deed}", remedy, self.site(op), program, lane_if_any)
 
 
-def take_rows(x: Value, rows: np.ndarray) -> Value:
+def take_rows(x: Held, rows: np.ndarray) -> Held:
+    if isinstance(x, Suspect):
+        marks = {cause: own if len(own) == 1 else own[rows] for cause, own in x.marks.items()}
+        return Suspect(plain(take_rows(x.value, rows)), marks)
     return x if len(x) == 1 else x[rows]
 
 
-def reunite(parts: Sequence[tuple[np.ndarray, Sequence[Value]]], programs: int) -> Sequence[Value]:
+def reunite(parts: Sequence[tuple[np.ndarray, Sequence[Held]]], programs: int) -> Sequence[Held]:
     """Merge the values of programs that went different ways. Each part is (rows, values)."""
     if len(parts) == 1:
         return parts[0][1]
-    merged = []
-    for column in zip(*(values for _, values in parts), strict=True):
-        pieces = [dense(piece) for piece in column]
+
+    def merge(pieces: Sequence[np.ndarray]) -> np.ndarray:
         block = np.broadcast_shapes(*{piece.shape[1:] for piece in pieces})
         whole = np.empty((programs, *block), pieces[0].dtype)
         for (rows, _), piece in zip(parts, pieces, strict=True):
             whole[rows] = piece
-        merged.append(whole)
+        return whole
+
+    merged: list[Held] = []
+    for column in zip(*(values for _, values in parts), strict=True):
+        value = merge([dense(plain(piece)) for piece in column])
+        marks = [piece.marks if isinstance(piece, Suspect) else {} for piece in column]
+        causes = {cause: None for own in marks for cause in own}
+        lanes = {cause: merge([own.get(cause, _UNMARKED) for own in marks]) for cause in causes}
+        merged.append(Suspect(value, lanes) if lanes else value)
     return merged

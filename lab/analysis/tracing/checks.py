@@ -1,12 +1,12 @@
 """What a kind of finding or note provides. finding_checks.py and note_checks.py list them."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lab.analysis.tracing.launch_log import LaunchLog
 from lab.analysis.tracing.trace import Finding, Launch
-from lab.executor import Observer
+from lab.executor import Observer, Watcher
 
 
 class Check(Observer):
@@ -21,6 +21,10 @@ class Check(Observer):
 
     def began(self, log: LaunchLog) -> None:
         """A launch is about to run. In `accessed`, the last of `log.accesses` is the event's."""
+
+    def watched(self) -> Mapping[str, Watcher]:
+        """By an op's name, who is to see each such op of the launch that has just begun."""
+        return {}
 
     def of_launch(self, launch: Launch, number: int) -> Iterable[Finding]:
         """The launch has ended, finished or not. `number` is its position in the trace."""

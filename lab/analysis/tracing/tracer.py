@@ -22,6 +22,7 @@ from lab.executor import (
     Observer,
     RefusedAccess,
     Value,
+    Watcher,
     executing,
     tensors_in,
 )
@@ -117,8 +118,12 @@ class _Tracer(Observer):
         small = elements <= SMALL_LAUNCH and self._kept + elements <= MOST_KEPT
         self._kept += elements * small
         self._log, self._running = LaunchLog(call, small), True
+        watchers: dict[str, list[Watcher]] = {}
         for check in self.checks:
             check.began(self._log)
+            for name, watcher in check.watched().items():
+                watchers.setdefault(name, []).append(watcher)
+        self.watchers = watchers
 
     def accessed(self, event: MemoryEvent) -> None:
         self._meter.accessed(event.lanes.size)
