@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import math
 import os
 import resource
 import signal
@@ -19,6 +20,8 @@ from typing import Any
 POLL_SECONDS = 0.05
 _LIBC, _PR_SET_PDEATHSIG = ctypes.CDLL(None), 1
 _SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+is_child = False  # then its owner keeps the time, and ends all that it has started
 
 
 class Stopped(Exception):
@@ -39,6 +42,7 @@ class ChildKilled(ChildFailed):
 
 def fork(life: Callable[[Connection], object], channel: int, output: int) -> int:
     """Start a child that talks on `channel` and prints to `output`, and return its pid."""
+    global is_child
     with warnings.catch_warnings():
         # Python warns of locks that other threads hold. The time limit covers that case.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -49,7 +53,9 @@ def fork(life: Callable[[Connection], object], channel: int, output: int) -> int
         for descriptor in (1, 2):
             os.dup2(output, descriptor)
         sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="replace")
-        os.setpgid(0, 0)  # so that the programs it starts, such as ptxas, end with it
+        if not is_child:
+            os.setpgid(0, 0)  # so that the programs it starts, such as ptxas, end with it
+        is_child = True
         if sys.platform == "linux":
             _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is routine, and a dump is huge
@@ -64,7 +70,7 @@ def fork(life: Callable[[Connection], object], channel: int, output: int) -> int
 def end(pid: int) -> int:
     """Kill a child if it still runs, wait until it is gone, and return its exit code."""
     os.kill(pid, signal.SIGKILL)
-    with contextlib.suppress(ProcessLookupError):  # it had no group of its own yet
+    with contextlib.suppress(ProcessLookupError):  # it has no group of its own
         os.killpg(pid, signal.SIGKILL)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
@@ -89,7 +95,7 @@ class Child:
             self._channel.send(request)
 
     def receive(self, seconds: float, stop: threading.Event | None = None) -> Any:
-        deadline = time.monotonic() + seconds
+        deadline = math.inf if is_child else time.monotonic() + seconds
         try:
             while not self._channel.poll(POLL_SECONDS):
                 if stop is not None and stop.is_set():

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernels.variants import Variant
 from lab.executor.internals.functions import is_jit
+from lab.subjects.redefinition import follower
 from lab.subjects.subject import Control, Subject
 from lab.subjects.workloads import Args, workloads_in
 
@@ -41,7 +42,8 @@ def of_launcher(
     count = operations and functools.partial(_count, operations)
     rung = Variant(name, idea="", launcher=launcher, kernels=(), space={}, defaults={})
     named = workloads_in(workloads)
-    return Subject(name, named, reference, rtol, atol, operations=count, launcher=rung)
+    subject = Subject(name, named, reference, rtol, atol, operations=count, launcher=rung)
+    return replace(subject, followers=(follower(launcher), follower(reference)))
 
 
 def _count(operations: Callable[..., int], args: Args, result: Any) -> int:
@@ -63,13 +65,15 @@ def with_knobs(subject: Subject, args: Args, keywords: Mapping[str, Any], space:
     except TypeError as error:
         remedy = "give explore its arguments, and name in space= only knobs that it takes"
         raise TypeError(f"{subject.name}{signature} cannot be called: {error}; {remedy}") from None
+    launcher = functools.partial(launcher, **fixed) if fixed else launcher
     rung = replace(
         subject.ladder.top,
-        launcher=functools.partial(launcher, **fixed) if fixed else launcher,
+        launcher=launcher,
         space={knob.name: knob.values for knob in knobs},
         defaults={knob.name: knob.default for knob in knobs},
     )
-    return replace(subject, launcher=rung).with_example(args, fixed)
+    followers = (follower(launcher), *subject.followers[1:])
+    return replace(subject, launcher=rung, followers=followers).with_example(args, fixed)
 
 
 def _knob(name: str, offered: Any, start: Any, is_asked_for: bool) -> Control:

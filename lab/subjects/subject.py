@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +10,7 @@ from typing import Any, Self
 import kernels
 from kernels.variants import Ladder, Variant
 from lab.analysis.comparison import Check, like_reference
-from lab.subjects.fingerprint import fingerprint
+from lab.subjects.fingerprint import fingerprint, released_fingerprint
 from lab.subjects.workloads import Args, Workload, copy_floor, moved, tensor_bytes, workloads_in
 
 # Sweep files hold hashes that took in this text of the first release's own helpers.
@@ -63,6 +63,7 @@ class Subject:
     given: tuple[Args, Mapping[str, Any]] | None = None  # the user's own example, with keywords
     own_views: tuple[str, ...] = ()  # views that make sense for this op alone
     launcher: Variant | None = None  # a user's, as the only rung
+    followers: tuple[Callable[[], Any], ...] = ()  # of its launcher and of its reference
 
     @property
     def is_op(self) -> bool:
@@ -133,19 +134,35 @@ class Subject:
         fitting = [each for each in self.workloads if each.like.items() <= settings.items()]
         return max(fitting, key=lambda each: len(each.like), default=self.workloads[0])
 
+    def refreshed(self) -> Self:
+        """With the launcher and the reference as their cells last defined them."""
+        if self.launcher is None:
+            return self
+        function, reference = (latest() for latest in self.followers)
+        if function is self.function and reference is self.reference:
+            return self
+        rung = replace(self.launcher, launcher=function)
+        return replace(self, launcher=rung, reference=reference)
+
+    def code_hash(self, variant: str, knobs: Collection[str] = ()) -> str:
+        """Of the code that runs when these knobs are set."""
+        if self.is_op:
+            return rung_hash(self.ladder[variant]) if variant in self.ladder else ""
+        return fingerprint(self.function, knobs=knobs)
+
     def code_hashes(self) -> dict[str, str]:
-        """By variant. A launcher's changes when the user edits its kernel."""
-        if not self.is_op:
-            return {self.name: fingerprint(self.function)}
-        return {name: rung_hash(rung) for name, rung in self.ladder.items()}
+        return {variant: self.code_hash(variant) for variant in self.ladder}
 
     def hash_of(self, workload: Workload) -> str:
-        build: Any = workload.build
-        if getattr(build, "func", None) is moved:
-            build = (_RELEASED["copy"], build.args, ())
+        inputs = workload.build if workload.given is None else workload.given
         # An op's right answer is fixed, however its check is written.
+        return fingerprint(inputs, None if self.is_op else (self.reference, self.rtol, self.atol))
+
+    def released_hash_of(self, workload: Workload) -> str:
+        given = (_RELEASED["copy"], (workload.given,), ())
         check = (_RELEASED["check"], (self.reference, self.rtol, self.atol), ())
-        return fingerprint(build, None if self.is_op else check)
+        inputs = workload.build if workload.given is None else given
+        return released_fingerprint(inputs, None if self.is_op else check)
 
 
 @functools.cache

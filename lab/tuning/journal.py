@@ -1,14 +1,15 @@
 """A sweep file, open for appending. Only a torn last line is ever taken out of it."""
 
+import codecs
 import fcntl
+import logging
 import os
+import tempfile
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from lab.subjects.ops import OPS
-from lab.subjects.subject import Subject
-from lab.tuning.measurements import Machine, Withdrawal
-from lab.tuning.plan import Job
+from lab.tuning.measurements import Machine
 from lab.tuning.sweep_format import (
     Log,
     Row,
@@ -38,90 +39,124 @@ def read_log(path: Path) -> tuple[Log | None, int]:
 
 class Journal:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        _check_kind(path)
+        self._path = path.absolute()  # a notebook may change folder meanwhile
+        self._open()
         try:
-            self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
-        except OSError as error:
-            raise SweepError(
-                f"{path} cannot be written ({error.strerror}); choose a file in a folder that "
-                "exists and that you may write to"
-            ) from None
-        try:
-            self._claim()
-            self.earlier, self._length = read_log(path)
+            self.earlier, length = read_log(path)
+            self._content = bytearray(os.pread(self._file, length, 0))
         except BaseException:
-            os.close(self._file)
+            self.close()
             raise
 
     def close(self) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_UN)  # an executor's forks may have copies
-        os.close(self._file)
-
-    def check_code(self, subject: Subject, job: Job) -> Withdrawal | None:
-        """What is stale because the lab's own ops have changed. Any other change is refused."""
-        if (log := self.earlier) is None:
-            return None
-        if log.subject != subject.name:
-            raise self._mismatch(f"is a sweep of {log.subject}, not of {subject.name}")
-        edited = log.stale_variants(job.hashes)
-        if edited and not (subject.is_op and log.is_of_op):
-            raise self._mismatch(f"has points from before {edited[0]}'s kernel was edited")
-        held = (each for each in log.baselines if each.name in job.parcels)
-        rebuilt = tuple(each.name for each in held if each.hash != job.parcels[each.name].hash)
-        for name in rebuilt:
-            if not (subject.is_op and subject.workload(name) in OPS[subject.name].workloads):
-                raise self._mismatch(
-                    f"has a workload {name!r} with other inputs, another reference or "
-                    "other tolerances"
-                )
-        stale = tuple(p.id for p in log.points if p.variant in edited or p.workload in rebuilt)
-        return Withdrawal(stale, rebuilt) if stale or rebuilt else None
+        if self._file >= 0:
+            fcntl.flock(self._file, fcntl.LOCK_UN)  # an executor's forks may have copies
+            os.close(self._file)
+            self._file = -1
 
     def begin(self, subject: str, machine: Machine) -> Log:
         """Make the file ready for more rows, and return what it holds."""
         if self.earlier is not None and self.earlier.machine != machine:
-            raise self._mismatch(
+            raise self.mismatch(
                 f"was made with {_in_full(self.earlier.machine)}, and this is {_in_full(machine)}"
             )
-        if os.fstat(self._file).st_size > self._length:
-            os.ftruncate(self._file, self._length)
+        self._catch_up()
         if self.earlier is None:
             self._write(header_line(subject, machine))
         return self.earlier or Log(subject, machine)
 
     def append(self, row: Row) -> None:
-        is_ended = os.pread(self._file, 1, self._length - 1) == b"\n"
-        self._write(row_line(row) if is_ended else b"\n" + row_line(row))
+        self.mend()
+        self._write(row_line(row))
 
-    def _claim(self) -> None:
+    def mend(self) -> None:
+        """If an editor or git has replaced the file, put back the rows that it now lacks."""
+        with suppress(OSError):
+            if _version(self._path.stat()) == self._version:
+                return
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise SweepError(
-                f"another sweep is writing to {self._path}; wait for it, or choose another file"
-            ) from None
+            self._catch_up()
+        except SweepError as error:
+            self.close()
+            prefix = f"{self._path.stem}.rescued."
+            folder = self._path.parent if os.access(self._path.parent, os.W_OK) else None
+            descriptor, name = tempfile.mkstemp(".jsonl", prefix, folder)
+            os.close(descriptor)
+            logging.getLogger(__name__).warning(
+                "%s was changed during the sweep, which goes on in %s: %s", self._path, name, error
+            )
+            self._path = Path(name)
+            self._catch_up()
 
-    def _write(self, line: bytes) -> None:
-        try:
-            written = 0
-            while written < len(line):
-                written += os.write(self._file, line[written:])
-            os.fsync(self._file)
-        except OSError as error:
-            with suppress(OSError):
-                os.ftruncate(self._file, self._length)
-            raise SweepError(
-                f"{self._path} cannot be written ({error.strerror}). The points so far are safe: "
-                "make room on the disk, and run the sweep again to resume"
-            ) from None
-        self._length += len(line)
-
-    def _mismatch(self, what: str) -> SweepError:
+    def mismatch(self, what: str) -> SweepError:
         return SweepError(
             f"{self._path} {what}. Old and new points cannot be mixed, so it was left as it is; "
             "choose another file, or delete this one to start again"
         )
+
+    def _catch_up(self) -> None:
+        """Open whatever now has the file's name, and add the lines of ours that it lacks."""
+        self.close()
+        self._open()
+        length = read_log(self._path)[1]
+        found = os.pread(self._file, length, 0)
+        present, lacking = Counter(_lines(found)), bytearray()
+        for line in _lines(self._content):
+            present[line] -= 1
+            lacking += line + b"\n" if present[line] < 0 else b""
+        parse(found + b"\n" + lacking, str(self._path))  # which refuses another sweep's file
+        if os.fstat(self._file).st_size > length:
+            os.ftruncate(self._file, length)
+        known, self._content = self._content, bytearray(found)
+        try:
+            self._write(bytes(lacking))
+        except SweepError:
+            self._content = known
+            raise
+
+    def _open(self) -> None:
+        _check_kind(self._path)
+        try:
+            self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise SweepError(
+                f"another sweep is writing to {self._path}; wait for it, or choose another file"
+            ) from None
+        except OSError as error:
+            raise SweepError(
+                f"{self._path} cannot be written ({error.strerror}); choose a file in a folder "
+                "that exists and that you may write to"
+            ) from None
+
+    def _write(self, lines: bytes) -> None:
+        if lines and self._content not in (b"", codecs.BOM_UTF8) and self._content[-1:] != b"\n":
+            lines = b"\n" + lines
+        try:
+            written = 0
+            while written < len(lines):
+                written += os.write(self._file, lines[written:])
+            os.fsync(self._file)
+        except OSError as error:
+            with suppress(OSError):
+                os.ftruncate(self._file, len(self._content))
+            raise SweepError(
+                f"{self._path} cannot be written ({error.strerror}). The points so far are safe: "
+                "make room on the disk, and run the sweep again to resume"
+            ) from None
+        self._content += lines
+        address, _, modified = _version(os.fstat(self._file))
+        self._version = address, len(self._content), modified
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _lines(content: bytes | bytearray) -> list[bytes]:
+    lines = bytes(content).removeprefix(codecs.BOM_UTF8).splitlines()
+    return list(filter(None, map(bytes.strip, lines)))
 
 
 def _check_kind(path: Path) -> None:

@@ -130,5 +130,6 @@ class LocalRunner:
         return bench.attempt(self._job.parcels[trial.workload], trial, self._job.timeout)
 
     def _as_point(self, trial: Trial, outcome: Outcome) -> Point:
-        kernel_hash = self._job.hashes[trial.variant]
-        return Point(trial.workload, trial.variant, trial.config, kernel_hash, **vars(outcome))
+        kernel_hash = self._job.hashes[trial.code]
+        point = Point(trial.workload, trial.variant, trial.config, kernel_hash, **vars(outcome))
+        return replace(point, timeout_s=self._job.timeout) if point.status == "timed-out" else point

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 Config = Mapping[str, Any]
+Code = tuple[str, frozenset[str]]  # a variant, and the knobs that are set for it
 State = Literal["live", "recorded", "stale", "missing", "failed"]
 Status = Literal[
     "ok",
@@ -19,6 +20,11 @@ Status = Literal[
     "refused",
     "unsupported",
 ]
+
+
+def later(default: Any) -> Any:
+    """A field that the first sweep files lack. A row leaves it out while it has its default."""
+    return field(default=default, metadata={"later": True})
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,10 @@ class Trial:
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @property
+    def code(self) -> Code:
+        return self.variant, frozenset(self.config)
+
+    @property
     def knobs(self) -> str:
         return ", ".join(f"{knob}={value!r}" for knob, value in self.config.items())
 
@@ -110,6 +120,7 @@ class Point(Trial):
     reason: str | None = None
     timing: Timing | None = None
     launches: tuple[Resources, ...] = ()
+    timeout_s: float | None = later(None)  # what it was allowed, if it timed out
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import triton
 
 from lab.subjects.subject import Subject
 from lab.subjects.workloads import Workload
-from lab.tuning.measurements import Config, Trial
+from lab.tuning.measurements import Code, Config, Trial
 from lab.workers.shipping import pack
 
 MAX_POINTS = 20_000
@@ -32,7 +32,7 @@ class Parcel:
 
 def parcel_of(subject: Subject, workload: Workload) -> Parcel:
     code = (subject.function, subject.reference, subject.operations, workload.build)
-    content = pack(replace(subject, workloads=(workload,), given=None), code)
+    content = pack(replace(subject, workloads=(workload,), given=None, followers=()), code)
     hashes = tuple(subject.code_hashes().items())
     return Parcel(workload.name, subject.hash_of(workload), hashes, content)
 
@@ -42,15 +42,16 @@ class Job:
     """All that another machine needs, beside the trials themselves."""
 
     parcels: Mapping[str, Parcel]  # by workload
-    hashes: Mapping[str, str]  # by variant
+    hashes: Mapping[Code, str]
     timeout: float
 
 
-def job_of(subject: Subject, timeout: float) -> Job:
+def job_of(subject: Subject, trials: list[Trial], timeout: float) -> Job:
     if not (isinstance(timeout, numbers.Real) and timeout > 0):
         raise ValueError(f"timeout={timeout!r} is not a positive number of seconds; try 30")
     parcels = {workload.name: parcel_of(subject, workload) for workload in subject.workloads}
-    return Job(parcels, subject.code_hashes(), timeout)
+    codes = {trial.code for trial in trials}
+    return Job(parcels, {code: subject.code_hash(*code) for code in codes}, timeout)
 
 
 def trials_of(subject: Subject, settings: list[Setting]) -> list[Trial]:

@@ -1,5 +1,6 @@
 """Runs trials through a `concurrent.futures` executor: a LocalRunner for each batch."""
 
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing
@@ -72,9 +73,14 @@ class RemoteRunner:
 
     def _submit(self, task: Task, tries: int) -> None:
         try:
-            self._pending[self._executor.submit(*task)] = (task, tries)
+            self._pending[self._executor.submit(_afresh, uuid.uuid4().hex, *task)] = (task, tries)
         except RuntimeError as error:  # it is broken, or shut down
             raise _gave_up(error) from error
+
+
+def _afresh(_token: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Dask takes a task to be pure, and would answer one that it has seen from its memory."""
+    return function(*args)
 
 
 def _error(future: Future[Any]) -> BaseException | None:

@@ -47,7 +47,9 @@ def recorded(op: str, workload: str) -> tuple[Reading, ...]:
 
 def stale_variants(log: Log) -> list[str]:
     """The rungs of one of the lab's ops whose code has changed since they were measured."""
-    return log.stale_variants(OPS[log.subject].code_hashes()) if log.is_of_op else []
+    hashes = OPS[log.subject].code_hashes() if log.is_of_op else None
+    changed = (p.variant for p in log.points if hashes and hashes.get(p.variant) != p.kernel_hash)
+    return list(dict.fromkeys(changed))
 
 
 def _readings(op: str, is_wanted: Callable[[Point], object]) -> Iterator[Reading]:
@@ -56,7 +58,7 @@ def _readings(op: str, is_wanted: Callable[[Point], object]) -> Iterator[Reading
 
 
 def _reading(op: str, log: Log, point: Point) -> Reading:
-    is_stale = point.kernel_hash != OPS[op].code_hashes().get(point.variant)
+    is_stale = point.kernel_hash != OPS[op].code_hash(point.variant)
     warning = "Stale: the kernel has been edited since. " if is_stale else ""
     baseline = log.baseline(point.workload)
     if point.timing is None or baseline is None:

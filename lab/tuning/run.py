@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab.subjects.subject import Subject
-from lab.tuning import plan, ranking
+from lab.tuning import plan, ranking, resuming
 from lab.tuning.journal import Journal
 from lab.tuning.local_runner import LocalRunner
 from lab.tuning.measurements import Baseline, Trial
@@ -31,12 +31,14 @@ def run_sweep(
             f"executor={executor!r} is not a concurrent.futures executor; "
             "for Dask, pass client.get_executor()"
         )
-    trials, job = plan.trials_of(subject, settings), plan.job_of(subject, timeout)
+    trials = plan.trials_of(subject, settings)
+    job = plan.job_of(subject, trials, timeout)
     with ExitStack() as stack:
         journal = stale = None
         if out is not None:
             journal = stack.enter_context(closing(Journal(Path(out).expanduser())))
-            stale = journal.check_code(subject, job)
+            if journal.earlier:
+                job, stale = resuming.reconcile(journal, subject, job, trials)
         progress = stack.enter_context(new_progress(len(trials)))
         runner = LocalRunner(job) if executor is None else RemoteRunner(job, executor)
         stack.callback(runner.close)
@@ -46,6 +48,8 @@ def run_sweep(
         if stale:
             run.keep(stale)
         finished = run.with_runner(runner)
+        if journal:
+            journal.mend()
     return Sweep(run.log, not finished)
 
 

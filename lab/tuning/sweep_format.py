@@ -5,13 +5,14 @@ import functools
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from types import UnionType
 from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from lab.subjects.ops import OPS
 from lab.tuning.measurements import (
     Baseline,
+    Code,
     Final,
     Machine,
     Point,
@@ -74,10 +75,6 @@ class Log:
     def baseline(self, workload: str) -> Baseline | None:
         return next((each for each in self.baselines if each.name == workload), None)
 
-    def stale_variants(self, hashes: Mapping[str, str]) -> list[str]:
-        changed = (p.variant for p in self.points if hashes.get(p.variant) != p.kernel_hash)
-        return list(dict.fromkeys(changed))
-
 
 def header_line(subject: str, machine: Machine) -> bytes:
     return _line(
@@ -87,14 +84,23 @@ def header_line(subject: str, machine: Machine) -> bytes:
             "subject": subject,
             "card": machine.card,
             "libraries": {"torch": machine.torch, "triton": machine.triton, "cuda": machine.cuda},
-            "roofs": machine.roofs and asdict(machine.roofs),
+            "roofs": machine.roofs and _dump(machine.roofs),
         }
     )
 
 
 def row_line(row: Row) -> bytes:
     identity = {"id": row.id} if isinstance(row, Point) else {}
-    return _line({"kind": _KINDS[type(row)], **identity, **asdict(row)})
+    return _line({"kind": _KINDS[type(row)], **identity, **_dump(row)})
+
+
+def _dump(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_dump, value))
+    if not is_dataclass(value):
+        return value
+    held = ((each, getattr(value, each.name)) for each in fields(value))
+    return {key.name: _dump(each) for key, each in held if not key.metadata or each != key.default}
 
 
 def _line(row: Json) -> bytes:
@@ -174,7 +180,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self._header: Log | None = None
-        self._hashes: dict[str, str] = {}
+        self._hashes: dict[Code, str] = {}
         self._baselines: dict[str, Baseline] = {}
         self._points: dict[str, Point] = {}
         self._finals: list[Final] = []
@@ -186,7 +192,7 @@ class _Reader:
             _same(header, self._header, "a header for another subject, card or library")
         elif row.keys() & {"workload", "variant", "config"} or row.get("kind") == "point":
             point = _load(Point, row)
-            first = self._hashes.setdefault(point.variant, point.kernel_hash)
+            first = self._hashes.setdefault(point.code, point.kernel_hash)
             _same(point.kernel_hash, first, f"a point from other code for {point.variant}")
             self._points.setdefault(point.id, point)
         elif row.get("kind") == "baseline":
@@ -197,7 +203,7 @@ class _Reader:
             self._finals.append(_load(Final, row))
         elif row.get("kind") == "withdrawal" and (log := self.log()):
             log = log.plus(_load(Withdrawal, row))
-            self._hashes = {point.variant: point.kernel_hash for point in log.points}
+            self._hashes = {point.code: point.kernel_hash for point in log.points}
             self._baselines = {baseline.name: baseline for baseline in log.baselines}
             self._points, self._finals = {each.id: each for each in log.points}, list(log.finals)
 
@@ -232,7 +238,8 @@ def _load(record: Any, row: Json) -> Any:
     """A dataclass from its row, each value checked against the type of its field."""
     if row.get("status", "ok") != "ok":
         row = row | {"timing": None}
-    return record(**{key: _field(row, key, kind) for key, kind in _field_types(record).items()})
+    keys = (each.name for each in fields(record) if each.name in row or not each.metadata)
+    return record(**{key: _field(row, key, _field_types(record)[key]) for key in keys})
 
 
 def _field(row: Json, key: str, kind: Any) -> Any:

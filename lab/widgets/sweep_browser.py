@@ -72,7 +72,8 @@ class _PointOpener(ipywidgets.VBox):
         space = {knob: heat_map.values_of(log.points, knob) for knob in point.config}
         sizes = {baseline.name: baseline.elements for baseline in log.baselines}
         smallest = min(subject.workloads, key=lambda each: sizes.get(each.name, 0))
-        return Explorer(with_knobs(subject, smallest.arguments("cpu"), point.config, space))
+        args = smallest.arguments("cpu")
+        return Explorer(with_knobs(subject.refreshed(), args, point.config, space))
 
 
 class SweepBrowser(Panel):

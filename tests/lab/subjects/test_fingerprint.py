@@ -3,8 +3,11 @@ import itertools
 import pickle
 import sys
 import threading
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import torch
 
 from lab.subjects.fingerprint import fingerprint
 from lab.subjects.ops import OPS
@@ -87,6 +90,71 @@ def test_an_edit_anywhere_in_reach_changes_the_hash(load, old, new):
 def test_wording_and_layout_do_not(load, old, new):
     assert old in SOURCE
     assert fingerprint(load(SOURCE).launch) == fingerprint(load(SOURCE.replace(old, new)).launch)
+
+
+@pytest.mark.parametrize(
+    ("make", "other"),
+    [
+        (torch.nn.ReLU, torch.nn.Sigmoid()),
+        (lambda: torch.nn.Softmax(0), torch.nn.Softmax(1)),
+        (lambda: torch.nn.Sequential(torch.nn.GELU()), torch.nn.Sequential(torch.nn.GELU("tanh"))),
+        (lambda: torch.nn.ReLU().forward, torch.nn.Tanh().forward),
+        (lambda: np.arange(5000), np.where(np.arange(5000) == 2500, 0, np.arange(5000))),
+        (lambda: np.zeros((2, 3)), np.zeros((3, 2))),
+        (lambda: np.ones(3).dot, np.zeros(3).dot),
+        (lambda: np.bool_(True), np.bool_(False)),
+        (lambda: slice(1, 2), slice(1, 3)),
+        (lambda: SimpleNamespace(rows=1), SimpleNamespace(rows=2)),
+    ],
+)
+def test_a_librarys_object_counts_by_its_class_and_contents(make, other):
+    def using(value):
+        return fingerprint(lambda: value)
+
+    assert using(make()) == using(make()) != using(other)
+
+
+CACHING = """
+SIZES, BY_LENGTH, LOG, calls = {"block": 64}, {}, [], 0
+
+def read(n):
+    return BY_LENGTH.get(n, SIZES["block"])
+
+class Pool:
+    def __init__(self):
+        self.free, self.limits = {}, {}
+        self.limits["most"] = 3
+
+    def take(self, n):
+        return self.free.setdefault(n, n)
+
+POOL = Pool()
+
+def launch(n, BLOCK=1, scale=2, memo={}):
+    global calls
+    calls += 1
+    BY_LENGTH[n] = memo[n] = read(n) + POOL.take(n)
+    LOG.append(n)
+"""
+
+
+def test_what_a_launcher_fills_does_not_count_and_what_it_only_reads_does(load):
+    module = load(CACHING)
+    before = fingerprint(module.launch)
+    module.launch(5)
+    assert fingerprint(module.launch) == before
+    module.SIZES["block"] = 32
+    resized = fingerprint(module.launch)
+    module.POOL.limits["most"] = 4
+    assert len({before, resized, fingerprint(module.launch)}) == 3
+
+
+def test_only_the_default_of_a_knob_that_is_set_does_not_count(load):
+    def edited(old, new):
+        return fingerprint(load(CACHING.replace(old, new)).launch, knobs=["BLOCK"])
+
+    assert edited("", "") == edited("BLOCK=1", "BLOCK=8") == edited("BLOCK=1", "BLOCK")
+    assert edited("", "") != edited("scale=2", "scale=3")
 
 
 def test_a_kernels_hash_is_the_same_under_every_python_and_triton(load):

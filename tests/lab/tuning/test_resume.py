@@ -4,11 +4,13 @@ import json
 import os
 from contextlib import closing
 
+import numpy as np
 import pytest
 import torch
 
 import lab
 from lab.executor.cards import CARDS
+from lab.tuning.bench import Outcome
 from lab.tuning.bench_process import Gpu
 from lab.tuning.journal import Journal
 from tests.lab.launchers import DOUBLING, double
@@ -167,3 +169,85 @@ def test_a_place_that_cannot_hold_a_file_is_named(tmp_path):
     for place in (tmp_path, tmp_path / "absent" / "sweep.jsonl"):
         with pytest.raises(lab.SweepError, match=str(place)):
             sweep(place)
+
+
+def test_another_module_or_array_is_another_reference_or_workload(out):
+    def built_from(array):
+        return lambda device: torch.tensor(array, device=device)
+
+    same = {"reference": torch.nn.ReLU(), "workloads": built_from(np.ones(9))}
+    sweep(out, **same)
+    sweep(out, **same)
+    for change in ({"reference": torch.nn.Sigmoid()}, {"workloads": built_from(np.zeros(9))}):
+        with pytest.raises(lab.SweepError, match="other inputs, another reference"):
+            sweep(out, **same | change)
+
+
+def test_a_default_counts_only_for_the_points_that_used_it(out, monkeypatch):
+    lab.sweep(double, space={"BLOCK": 16, "num_warps": 1}, out=out, **DOUBLING)
+    monkeypatch.setattr(double, "__defaults__", (256, 8, None))
+    assert len(sweep(out).points) == 1 + len(BLOCKS)
+    monkeypatch.setattr(double, "__defaults__", (512, 8, None))
+    assert len(sweep(out).points) == len(lab.load_sweep(out).points) == 1 + len(BLOCKS)
+    monkeypatch.setattr(double, "__defaults__", (512, 2, None))
+    with pytest.raises(lab.SweepError, match="edited"):
+        sweep(out)
+
+
+def test_a_longer_timeout_tries_again_what_timed_out_and_nothing_else(out, pretend):
+    failures = {16: Outcome("timed-out", "late"), 32: Outcome("wrong", "no")}
+    pretend.outcome = lambda trial, before: failures[trial.config["BLOCK"]]
+    for timeout in (5, 5, 1):
+        sweep(out, blocks=[16, 32], timeout=timeout)
+    assert len(pretend.tried) == 2
+    failures[16] = pretend.taking(7)
+    assert sweep(out, blocks=[16, 32], timeout=6).best() == lab.load_sweep(out).best()
+    assert [trial.config["BLOCK"] for _, trial in pretend.tried].count(32) == 1
+
+
+def replaced(out, content):
+    out.with_suffix(".new").write_bytes(content)
+    out.with_suffix(".new").replace(out)
+
+
+def first_lines(out, count):
+    return b"".join(out.read_bytes().splitlines(keepends=True)[:count])
+
+
+def meddle(monkeypatch, kind, action):
+    """Act once, right after a row of this kind has been written."""
+    append, actions = Journal.append, [action]
+
+    def appending(journal, row):
+        append(journal, row)
+        if type(row).__name__ == kind and actions:
+            actions.pop()()
+
+    monkeypatch.setattr(Journal, "append", appending)
+
+
+@pytest.mark.parametrize("after", ["Point", "Final"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda out: replaced(out, out.read_bytes()),
+        lambda out: replaced(out, codecs.BOM_UTF8 + out.read_bytes().replace(b"\n", b"\r\n")),
+        lambda out: replaced(out, first_lines(out, 2).rstrip()),
+        lambda out: out.write_bytes(first_lines(out, 1)),
+        lambda out: out.write_bytes(b""),
+        lambda out: out.unlink(),
+    ],
+)
+def test_a_file_replaced_during_the_sweep_ends_with_every_row_once(out, monkeypatch, change, after):
+    meddle(monkeypatch, after, lambda: change(out))
+    assert sweep(out) == lab.load_sweep(out)
+    assert len(rows(out)) == 3 + len(BLOCKS)
+
+
+def test_if_something_else_takes_the_files_name_both_are_kept(out, monkeypatch, caplog):
+    meddle(monkeypatch, "Point", lambda: replaced(out, b"<<<<<<< HEAD\n"))
+    results = sweep(out)
+    (rescued,) = out.parent.glob("sweep.rescued.*.jsonl")
+    assert out.read_bytes() == b"<<<<<<< HEAD\n"
+    assert lab.load_sweep(rescued) == results
+    assert str(rescued) in caplog.text

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
@@ -170,6 +171,17 @@ def test_an_executor_gets_batches_and_a_lost_one_is_sent_again(monkeypatch):
     assert statuses(results, "fault") == {None: "ok", "segfault": "crashed", "triples": "wrong"}
     assert len(results.points) == 3
     assert executor.submitted >= 4
+
+
+def test_a_retry_is_not_answered_from_an_executors_memory(pretend):
+    class Remembering(LosesEveryThirdBatch):
+        def submit(self, *task):
+            if (key := pickle.dumps(task)) not in memory:
+                memory[key] = super().submit(*task)
+            return memory[key]
+
+    memory = {}
+    assert lab.sweep(double, space={"BLOCK": 16}, executor=Remembering(), **DOUBLING).best()
 
 
 def test_an_executor_that_is_shut_down_is_reported():

@@ -75,6 +75,16 @@ def test_a_click_loads_the_point_into_the_explorer(pretend):
         assert expected.items() <= values.items()
 
 
+def test_a_launchers_explorer_keeps_the_reference_and_sorts_its_sliders(pretend):
+    space = {"BLOCK": [128, 32, 64], "fault": [None, "triples"]}
+    results = lab.sweep(double, space=space, **DOUBLING)
+    widget = results.show()
+    click(widget, customdata=next(p.id for p in results.points if p.config["fault"]))
+    explorer = widget.opener.explorer
+    assert [value for _, value in explorer.controls["BLOCK"].options] == [32, 64, 128]
+    assert "wrong" in explorer._scene.problem
+
+
 def test_a_click_on_a_files_launcher_says_how_to_explore_it():
     results = lab.load_sweep(SAMPLE)
     widget = results.show()
