@@ -6,7 +6,6 @@ ones. NumPy then runs that IR for many programs at once. docs/executor.md maps t
 The floors above use the names here, and the modules `cards`, `source` and `internals`.
 """
 
-from lab.executor.accesses import undefined_lanes
 from lab.executor.arrays import distinct, extremes
 from lab.executor.bounds import VERBS, AccessKind
 from lab.executor.cards import Card, current_card, using_card
@@ -36,3 +35,4 @@ from lab.executor.memory import (
 from lab.executor.offsets import Value, dense
 from lab.executor.replaying import Replay
 from lab.executor.scheduling import run_programs
+from lab.executor.undefined import undefined_lanes

@@ -1,8 +1,6 @@
 """Loads, stores and atomics."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from lab.executor.formats import HELD, STORED, fit, from_stored, to_stored, unsi
 from lab.executor.frames import Frame
 from lab.executor.ir import Op, Type
 from lab.executor.offsets import Value
+from lab.executor.undefined import masked_lanes
 
 Update = Callable[..., np.ndarray]
 
@@ -22,8 +21,6 @@ _SEMANTICS = {"1": "relaxed", "2": "acquire", "3": "release", "4": "acq_rel"}
 _WITHIN_PROGRAM = "2"  # scope="cta"
 
 LONG_QUEUE = 32  # lanes on one address that are quicker to accumulate than to serve in rounds
-
-_undefined: ContextVar[float] = ContextVar("undefined", default=0)
 
 
 def _swap_if_equal(old: np.ndarray, expected: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -49,22 +46,6 @@ def all_lanes(target: Type) -> np.ndarray:
     return np.array(True, ndmin=len(target.shape) + 1)
 
 
-@contextlib.contextmanager
-def undefined_lanes(value: float) -> Iterator[None]:
-    """Inside, a masked lane that is loaded without `other=` holds this in place of 0."""
-    token = _undefined.set(value)
-    try:
-        yield
-    finally:
-        _undefined.reset(token)
-
-
-def _undefined_block(element: str, ndim: int) -> np.ndarray:
-    if not (value := _undefined.get()) or element == "ptr":
-        return np.zeros((1,) * ndim, HELD[element])
-    return fit(np.full((1,) * ndim, value, np.float64 if "f" in element else np.int64), element)
-
-
 def load(
     frame: Frame,
     op: Op,
@@ -75,7 +56,7 @@ def load(
 ) -> np.ndarray:
     run, element = frame.batch.run, target.pointee
     mask = all_lanes(target) if mask is None else mask
-    result = _undefined_block(element, mask.ndim) if other is None else other
+    result = masked_lanes(element, mask.ndim) if other is None else other
     atomic_load = op.name.startswith("atomic")
     for event in resolve(frame, op, "atomic" if atomic_load else "load", target, pointers, mask):
         lanes = event.lanes

@@ -8,6 +8,7 @@ from lab.executor import formats, libdevice
 from lab.executor.exact import fma, high_product
 from lab.executor.formats import FP8, HELD, fit, signed, unsigned
 from lab.executor.ir import Op
+from lab.executor.undefined import by_zero
 
 Function = Callable[..., np.ndarray]
 
@@ -28,24 +29,16 @@ def _extreme(choose: np.ufunc, of_zeros: np.ufunc) -> Function:
     return extreme
 
 
-def _by_zero(a: np.ndarray) -> np.ndarray:
-    """A quotient or remainder by zero is undefined. An H100 gives all ones."""
-    ones = ~np.zeros_like(a)
-    if a.itemsize == 8:  # it divides small 64-bit numbers as 32-bit ones
-        return np.where(a >> 32 == 0, ones & 0xFFFFFFFF, ones)
-    return ones
-
-
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Toward zero."""
     if a.min() >= 0 and b.min() > 0:
         return a // b
-    return np.where(b == 0, _by_zero(a), (a - np.fmod(a, b)) // b)
+    return np.where(b == 0, by_zero(a), (a - np.fmod(a, b)) // b)
 
 
 def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if not b.all():
-        return np.where(b == 0, _by_zero(a), np.fmod(a, b))
+        return np.where(b == 0, by_zero(a), np.fmod(a, b))
     # NumPy divides by a single number many times faster than it takes remainders.
     return a - _divide(a, b) * b if b.size == 1 else np.fmod(a, b)
 

@@ -3,8 +3,10 @@
 All limits are on counts, never on the clock, so a busy machine gives the same findings.
 """
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -23,6 +25,18 @@ RECORD_LANES = 256  # a record, however few its lanes, takes the memory of this 
 FEWEST_RUNAWAY_TURNS = 32  # a loop that hits a limit sooner is large rather than endless
 CHECK_EVERY = 8  # turns
 FORECAST_MARGIN = 4  # the first programs or turns may be the heaviest
+
+_while_turns: ContextVar[float] = ContextVar("while_turns", default=math.inf)
+
+
+@contextlib.contextmanager
+def turns_limited(turns: int) -> Iterator[None]:
+    """For a caller who knows its input: inside, a while loop is a runaway after so many turns."""
+    token = _while_turns.set(turns)
+    try:
+        yield
+    finally:
+        _while_turns.reset(token)
 
 
 class TooLarge(ValueError):
@@ -95,7 +109,7 @@ class Meter:
         if loop.trips is None:
             spent = now.since(entry)
             heavy = spent.effort > MOST_EFFORT_IN_A_WHILE or spent.lanes > MOST_LANES / 2
-            if spent.turns > MOST_TURNS or (
+            if spent.turns > min(MOST_TURNS, _while_turns.get()) or (
                 heavy and (loop.polls or turns >= FEWEST_RUNAWAY_TURNS)
             ):
                 raise self._runaway(loop, program, f"is still in this loop after {turns:,} turns")
