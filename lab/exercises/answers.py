@@ -80,7 +80,7 @@ def _defined_in(source: str, name: str) -> object:
         where = f" at line {error.lineno}" if error.lineno else ""
         line = f"\n{error.text.strip()}" if error.text else ""
         raise UnusableAnswer(f"Python cannot read your answer{where}: {error.msg}{line}") from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UnusableAnswer(
             f"Your text raised {type(error).__name__} before any kernel ran: {error}. "
             "It should only define the kernel, and any helpers that the kernel calls."

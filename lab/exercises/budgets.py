@@ -15,6 +15,11 @@ class Cost:
     unit: str
     count: Callable[[Launch], int]
     view: str  # the name of the view that shows where it was spent
+    fine_print: str = ""
+
+    @property
+    def what(self) -> str:
+        return self.unit + self.fine_print
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,11 @@ class Budget:
 
 
 LOADS = Cost("loads", partial(costs.count, kind="load"), "reuse")
-STORES = Cost("stores", partial(costs.count, kind="store"), "tiling")
+STORES = Cost(
+    "stores",
+    lambda launch: costs.count(launch, "store") + costs.count(launch, "atomic"),
+    "reuse",
+    ", counting any atomic as one",
+)
 ATOMICS = Cost("atomics", partial(costs.count, kind="atomic"), "contention")
 SECTORS = Cost("sectors", sectors_touched, "coalescing")

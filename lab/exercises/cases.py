@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from lab.analysis.comparison import mismatches
+from lab.exercises.draws import Draw
 
 Sizes = Mapping[str, Any]
-SEEDS = (0, 1)
+SMALL = 1000  # elements in all of a case's tensors
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,8 @@ class Output:
 
     expected: torch.Tensor
     start: float | None = None  # what it holds before the launch; None for torch.empty
-    rtol: float = 1e-5
-    atol: float = 1e-5
+    rtol: float = 0
+    atol: float = 0
 
     def allocate(self, device: str) -> torch.Tensor:
         tensor = torch.empty(self.expected.shape, dtype=self.expected.dtype, device=device)
@@ -44,6 +45,15 @@ class Case:
     def inputs(self) -> dict[str, torch.Tensor]:
         return {name: v for name, v in self.arguments.items() if isinstance(v, torch.Tensor)}
 
+    @property
+    def size(self) -> int:
+        expected = (output.expected for output in self.outputs.values())
+        return sum(x.numel() for x in (*self.inputs.values(), *expected))
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= SMALL
+
     def launch(
         self, kernel: Any, names: Mapping[str, str], device: str = "cpu"
     ) -> dict[str, torch.Tensor]:
@@ -54,43 +64,32 @@ class Case:
         return tensors
 
 
-class Draw:
-    """Seeded inputs. Seed 0 gives whole numbers, which a reader can check in their head."""
-
-    def __init__(self, seed: int) -> None:
-        self._whole = seed == 0
-        self._generator = torch.Generator().manual_seed(seed)
-
-    def floats(self, *shape: int) -> torch.Tensor:
-        values = 4 * torch.randn(shape, generator=self._generator, dtype=torch.float32)
-        return values.round() + 0.0 if self._whole else values  # + 0.0 turns -0 into 0
-
-    def integers(self, low: int, high: int, *shape: int) -> torch.Tensor:
-        return torch.randint(low, high, shape, generator=self._generator, dtype=torch.int32)
-
-    def matrix(self, rows: int, cols: int, layout: str) -> torch.Tensor:
-        """A "contiguous" matrix, a "transposed" one, or a "sliced" one with gaps on both axes."""
-        if layout == "transposed":
-            return self.floats(cols, rows).T
-        if layout == "sliced":
-            return self.floats(rows, 2 * cols + 3)[:, : 2 * cols : 2]
-        return self.floats(rows, cols)
-
-
 def every(**values: Iterable[Any]) -> tuple[Sizes, ...]:
     """Every combination of the values."""
     return tuple(dict(zip(values, row, strict=True)) for row in itertools.product(*values.values()))
 
 
+def draw_case(make_case: Callable[..., Case], sizes: Sizes, seed: int = 1) -> Case:
+    shape = {name: size for name, size in sizes.items() if name != "values"}
+    return make_case(Draw(seed, sizes.get("values")), **shape)
+
+
 def smallest_first(
     make_case: Callable[..., Case], sizes: Iterable[Sizes]
 ) -> list[tuple[Sizes, Case]]:
-    cases = [(size, make_case(Draw(seed), **size)) for size in sizes for seed in SEEDS]
-    return sorted(cases, key=lambda pair: sum(x.numel() for x in pair[1].inputs.values()))
+    """Small cases of everyday values come first, since they show a mistake most plainly."""
+    cases = []
+    for size in sizes:
+        case = draw_case(make_case, size)
+        if case.is_small and "values" not in size:
+            cases.append((size, draw_case(make_case, size, seed=0)))
+        cases.append((size, case))
+    return sorted(cases, key=lambda c: (not c[1].is_small, "values" in c[0], c[1].size))
 
 
 def describe(sizes: Sizes) -> str:
-    return ", ".join(f"{name}={value}" for name, value in sizes.items())
+    """Numbers go by their names, and words speak for themselves."""
+    return ", ".join(v if isinstance(v, str) else f"{name}={v}" for name, v in sizes.items())
 
 
 def _copy_with_strides(x: torch.Tensor, device: str) -> torch.Tensor:
@@ -99,6 +98,14 @@ def _copy_with_strides(x: torch.Tensor, device: str) -> torch.Tensor:
 
 
 # Tiny, ragged, exactly one block, one past a block, and many blocks.
-VECTORS = every(n=(1, 3, 4, 5, 11, 64, 203), BLOCK=(4, 32)) + every(n=(300,), BLOCK=(128,))
+SHORT_VECTORS = every(n=(1, 3, 4, 5, 11, 64, 203), BLOCK=(4, 32))
+# Wider than any block, and longer than any length, that an answer is likely to take for granted.
+LONG_VECTORS = every(n=(4500,), BLOCK=(2048,)) + every(n=(70_001,), BLOCK=(128,))
+VECTORS = SHORT_VECTORS + LONG_VECTORS
 # One row, one column, square, wide and tall; within one tile, filling tiles, and ragged.
 SHAPES = ((1, 1), (1, 3), (3, 1), (2, 3), (3, 2), (4, 8), (5, 7), (9, 6), (19, 37))
+
+
+def vectors_of(*values: str) -> tuple[Sizes, ...]:
+    """Ragged vectors, of one block and of several, with each of these kinds of value."""
+    return every(n=(11,), BLOCK=(4, 32), values=values)

@@ -1,10 +1,11 @@
 """A verdict as a widget: what went wrong, its picture, then hints and the solution on request."""
 
 import re
+from collections import defaultdict
+from dataclasses import dataclass
 
 import ipywidgets
 
-from lab.exercises.cases import describe
 from lab.exercises.checker import Verdict
 from lab.exercises.picture import picture
 from lab.views import theme
@@ -13,11 +14,22 @@ from lab.widgets.figure import FigureView, Panel
 from lab.widgets.show import show
 
 
+@dataclass
+class _Opened:
+    hints: int = 0
+    solution: bool = False
+
+
+# By exercise, until it is solved: a learner who acts on a hint runs the cell again.
+_OPENED: defaultdict[str, _Opened] = defaultdict(_Opened)
+
+
 class Feedback(Panel):
     def __init__(self, verdict: Verdict) -> None:
         self._exercise = verdict.exercise
-        self._hints_shown = 0
-        self._solution_shown = False
+        if verdict.passed:
+            _OPENED.pop(self._exercise.name, None)
+        self._opened = _Opened() if verdict.passed else _OPENED[self._exercise.name]
         self.help = FigureView()
         self.hint = ipywidgets.Button()
         self.solution = ipywidgets.Button(description="Show our solution")
@@ -29,22 +41,22 @@ class Feedback(Panel):
         self._redraw()
 
     def _next_hint(self, _button: object) -> None:
-        self._hints_shown = min(self._hints_shown + 1, len(self._exercise.hints))
+        self._opened.hints = min(self._opened.hints + 1, len(self._exercise.hints))
         self._redraw()
 
     def _show_solution(self, _button: object) -> None:
-        self._solution_shown = True
+        self._opened.solution = True
         self._redraw()
 
     def _redraw(self) -> None:
-        hints, shown = self._exercise.hints, self._hints_shown
+        hints, shown = self._exercise.hints, self._opened.hints
         self.hint.disabled = shown == len(hints)
         self.hint.description = (
             "No more hints" if self.hint.disabled else f"Hint {shown + 1} of {len(hints)}"
         )
-        self.solution.disabled = self._solution_shown
+        self.solution.disabled = self._opened.solution
         parts = [_note(f"Hint {number}. {hint}") for number, hint in enumerate(hints[:shown], 1)]
-        if self._solution_shown:
+        if self._opened.solution:
             parts.append(listing(self._exercise.solution))
         self.help.show(*parts)
 
@@ -52,7 +64,7 @@ class Feedback(Panel):
 def _explanation(verdict: Verdict) -> list[ipywidgets.Widget]:
     attempt, tone = verdict.attempt, "good" if verdict.passed else "warning"
     if attempt and attempt.findings:
-        text = f"{verdict.headline}. The smallest case that fails has {describe(attempt.sizes)}."
+        text = f"{verdict.headline}. It goes wrong with {attempt.setting}."
         return [FigureView(_note(text, tone)), show(attempt.trace, "findings")]
     note = _note(repr(verdict), tone)
     if attempt is None:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from lab.exercises.cases import describe
-from lab.exercises.checker import Attempt
+from lab.exercises.attempt import Attempt
 from lab.views import theme
 
 MAX_ROWS, MAX_COLUMNS = 5, 12
@@ -71,7 +70,7 @@ def picture(attempt: Attempt) -> theme.Figure:
     is_cut = len(places) < sum(strip.values.numel() for strip in strips)
     return theme.figure(
         [cells, numbers, *legend],
-        f"What is expected, and what your kernel wrote, for {describe(attempt.sizes)}",
+        f"What is expected, and what your kernel wrote, for {attempt.setting.replace('`', '')}",
         "Only the cells round the first mistake are shown." if is_cut else "",
         height=26 * len(labels),
         xaxis=theme.axis(
@@ -90,10 +89,7 @@ def picture(attempt: Attempt) -> theme.Figure:
 
 
 def _strips(attempt: Attempt) -> list[_Strip]:
-    def label(name: str) -> str:
-        return attempt.names[name].removesuffix("_ptr")
-
-    inputs = attempt.case.inputs.items()
+    label, inputs = attempt.label, attempt.case.inputs.items()
     strips = [_Strip(label(name), x, torch.full(x.shape, _INPUT)) for name, x in inputs]
     for name, output in attempt.case.outputs.items():
         kinds = torch.where(attempt.wrong(name), _WRONG, _RIGHT)
@@ -113,5 +109,5 @@ def _window(centre: int, length: int, most: int) -> range:
 def _text(value: float, kind: int) -> str:
     if kind == _UNWRITTEN:
         return "?"
-    digits = 6 if abs(value) >= 1000 else 3
+    digits = 6 if 1000 <= abs(value) < 1e6 else 3
     return ("✕ " if kind == _WRONG else "") + f"{value:.{digits}g}"

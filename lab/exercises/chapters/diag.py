@@ -3,11 +3,12 @@
 from triton import cdiv
 
 from lab.exercises.budgets import SECTORS, STORES, Budget
-from lab.exercises.cases import SHAPES, Case, Draw, Output, every
+from lab.exercises.cases import SHAPES, Case, Output, every
+from lab.exercises.draws import EXTREME, HUGE, TINY, Draw
 from lab.exercises.exercise import Exercise
 
 
-def _gather_case(draw: Draw, rows: int, cols: int, layout: str, BLOCK: int) -> Case:
+def _gather_case(draw: Draw, rows: int, cols: int, BLOCK: int, layout: str) -> Case:
     x = draw.matrix(rows, cols, layout)
     length = min(rows, cols)
     strides = {"row_stride": x.stride(0), "col_stride": x.stride(1)}
@@ -39,10 +40,12 @@ STRIDED_DIAGONAL = Exercise(
     ),
     make_case=_gather_case,
     sizes=tuple(
-        {"rows": rows, "cols": cols, "layout": layout, "BLOCK": block}
+        {"rows": rows, "cols": cols, "BLOCK": block, "layout": layout}
         for rows, cols, block in ((1, 1, 4), (2, 3, 4), (4, 4, 4), (7, 5, 4), (19, 37, 16))
-        for layout in ("contiguous", "transposed", "sliced")
-    ),
+        for layout in ("contiguous", "transposed", "sliced", "sliced and transposed")
+    )
+    + every(rows=(11,), cols=(13,), BLOCK=(4,), layout=("contiguous",), values=(EXTREME,))
+    + every(rows=(300,), cols=(310,), BLOCK=(4, 512), layout=("transposed",)),
 )
 
 
@@ -79,7 +82,10 @@ DIAGONAL_MATRIX = Exercise(
         "Load under `inside & (row == col)` with `other=0.0`: the masked lanes are your zeros.",
     ),
     make_case=_matrix_case,
-    sizes=every(n=(1, 2, 3, 5, 8, 13), BLOCK=(4, 32)),
+    sizes=every(n=(1, 2, 3, 5, 8, 13), BLOCK=(4, 32))
+    + every(n=(11,), BLOCK=(32,), values=(EXTREME,))
+    + every(n=(70,), BLOCK=(2048,))
+    + every(n=(260,), BLOCK=(128,)),
     budgets=(Budget(STORES, 100, {"n": 10, "BLOCK": 32}, "one for each element of out"),),
 )
 
@@ -119,7 +125,10 @@ COALESCED_BIAS = Exercise(
         "Let them walk along a row: `row, col = index // cols, index % cols`.",
     ),
     make_case=_bias_case,
-    sizes=tuple({"rows": r, "cols": c, "BLOCK": block} for r, c in SHAPES for block in (4, 32)),
+    sizes=tuple({"rows": r, "cols": c, "BLOCK": block} for r, c in SHAPES for block in (4, 32))
+    + every(rows=(5,), cols=(7,), BLOCK=(32,), values=(TINY, HUGE))
+    + every(rows=(3,), cols=(1500,), BLOCK=(2048,))
+    + every(rows=(1500,), cols=(3,), BLOCK=(128,)),
     budgets=(
         Budget(
             SECTORS, 512, {"rows": 32, "cols": 32, "BLOCK": 128}, "one for every two elements of x"

@@ -3,13 +3,17 @@
 from triton import cdiv
 
 from lab.exercises.budgets import LOADS, Budget
-from lab.exercises.cases import SHAPES, Case, Draw, Output, every
+from lab.exercises.cases import LONG_VECTORS, SHAPES, Case, Output, every, vectors_of
+from lab.exercises.draws import FAR, HUGE, TINY, Draw
 from lab.exercises.exercise import Exercise
+
+_AWKWARD = LONG_VECTORS + vectors_of(FAR, TINY, HUGE)
 
 
 def _neighbour_case(draw: Draw, n: int, BLOCK: int, order: int = 1) -> Case:
     x = draw.floats(n)
-    out = Output(x.diff(n=order))
+    # One subtraction has one right result. Three can be grouped in ways that round differently.
+    out = Output(x.diff(n=order), atol=(order - 1) * 1e-6 * x.abs().max().item())
     return Case((cdiv(n - order, BLOCK),), {"x_ptr": x, "out_ptr": out, "n": n, "BLOCK": BLOCK})
 
 
@@ -38,7 +42,7 @@ NEIGHBOUR_DIFF = Exercise(
         "`index < n - 1` guards both loads and the store.",
     ),
     make_case=_neighbour_case,
-    sizes=every(n=(2, 4, 5, 6, 11, 64, 65, 203), BLOCK=(4, 32)),
+    sizes=every(n=(2, 4, 5, 6, 11, 64, 65, 203), BLOCK=(4, 32)) + _AWKWARD,
 )
 
 
@@ -81,7 +85,10 @@ ROW_DIFF = Exercise(
         {"rows": rows, "cols": cols + 1, "BLOCK_ROWS": tall, "BLOCK_COLS": wide}
         for rows, cols in SHAPES
         for tall, wide in ((2, 4), (8, 2))
-    ),
+    )
+    + every(rows=(5,), cols=(7,), BLOCK_ROWS=(4,), BLOCK_COLS=(4,), values=(FAR, TINY, HUGE))
+    + every(rows=(3,), cols=(1100,), BLOCK_ROWS=(1,), BLOCK_COLS=(512,))
+    + every(rows=(1100,), cols=(3,), BLOCK_ROWS=(512,), BLOCK_COLS=(1,)),
 )
 
 
@@ -114,7 +121,7 @@ SECOND_DIFF = Exercise(
         "Load at index, index + 1 and index + 2, all under `index < n - 2`.",
     ),
     make_case=_second_order_case,
-    sizes=every(n=(3, 5, 6, 7, 11, 64, 66, 203), BLOCK=(4, 32)),
+    sizes=every(n=(3, 5, 6, 7, 11, 64, 66, 203), BLOCK=(4, 32)) + _AWKWARD,
     budgets=(Budget(LOADS, 300, {"n": 100, "BLOCK": 32}, "three for each element of x"),),
 )
 

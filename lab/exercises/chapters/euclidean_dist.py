@@ -4,17 +4,29 @@ import torch
 from triton import cdiv
 
 from lab.exercises.budgets import LOADS, Budget
-from lab.exercises.cases import Case, Draw, Output, every
+from lab.exercises.cases import Case, Output, every
+from lab.exercises.draws import FAR, HUGE, TINY, Draw
 from lab.exercises.exercise import Exercise
+
+_TWINS = "rows that are far from the origin but close to each other"
+_AWKWARD = (FAR, _TWINS, TINY, HUGE)
+
+
+def _rows(draw: Draw, n: int, m: int, depth: int) -> tuple[torch.Tensor, torch.Tensor]:
+    a, b = draw.floats(n, depth), draw.floats(m, depth)
+    if draw.values == _TWINS:  # no one shift brings all of these near the origin
+        a *= 2500
+        b += a[torch.arange(m) % n]
+    b[1:2] = a[min(1, n - 1)]  # equal rows must be exactly 0 apart
+    return a, b
 
 
 def _distances(a: torch.Tensor, b: torch.Tensor) -> Output:
     return Output((a.double() - b.double()).norm(dim=-1).float(), rtol=2e-5, atol=0)
 
 
-def _all_pairs(draw: Draw, n: int, m: int, depth: int, values_near: float = 0) -> dict[str, object]:
-    a, b = draw.floats(n, depth) + values_near, draw.floats(m, depth) + values_near
-    b[1:2] = a[0]  # equal rows must be exactly 0 apart
+def _all_pairs(draw: Draw, n: int, m: int, depth: int) -> dict[str, object]:
+    a, b = _rows(draw, n, m, depth)
     return {"a_ptr": a, "b_ptr": b, "out_ptr": _distances(a[:, None], b)}
 
 
@@ -56,12 +68,14 @@ PAIR_DISTANCE = Exercise(
         {"n": n, "m": m, "depth": depth, "BLOCK": block}
         for n, m, depth in ((1, 1, 1), (1, 2, 3), (2, 3, 4), (3, 2, 6), (5, 7, 70))
         for block in (4, 32)
-    ),
+    )
+    + every(n=(3,), m=(4,), depth=(6,), BLOCK=(4,), values=_AWKWARD)
+    + every(n=(2,), m=(3,), depth=(1100,), BLOCK=(32, 2048)),
 )
 
 
-def _tile_case(draw: Draw, n: int, m: int, depth: int, BLOCK: int, values_near: float = 0) -> Case:
-    tensors = _all_pairs(draw, n, m, depth, values_near)
+def _tile_case(draw: Draw, n: int, m: int, depth: int, BLOCK: int) -> Case:
+    tensors = _all_pairs(draw, n, m, depth)
     grid = (cdiv(n, BLOCK), cdiv(m, BLOCK))
     return Case(grid, dict(**tensors, n=n, m=m, depth=depth, BLOCK=BLOCK))
 
@@ -105,7 +119,9 @@ TILED_DISTANCE = Exercise(
         for n, m, depth in ((1, 1, 1), (1, 2, 3), (3, 2, 2), (4, 4, 4), (5, 7, 3), (35, 19, 21))
         for block in (4, 16)
     )
-    + every(n=(5,), m=(7,), depth=(3,), BLOCK=(16,), values_near=(10_000,)),
+    + every(n=(5,), m=(7,), depth=(3,), BLOCK=(16,), values=_AWKWARD)
+    + every(n=(3,), m=(2,), depth=(260,), BLOCK=(4,))
+    + every(n=(70,), m=(67,), depth=(2,), BLOCK=(64,)),
     budgets=(
         Budget(
             LOADS,
@@ -117,9 +133,8 @@ TILED_DISTANCE = Exercise(
 )
 
 
-def _near_case(draw: Draw, n: int, depth: int, BLOCK: int, values_near: float) -> Case:
-    a = draw.floats(n, depth) + values_near
-    b = a + draw.floats(n, depth) / 4
+def _near_case(draw: Draw, n: int, depth: int, BLOCK: int) -> Case:
+    a, b = _rows(draw, n, n, depth)
     tensors = {"a_ptr": a, "b_ptr": b, "out_ptr": _distances(a, b)}
     return Case((n,), dict(**tensors, depth=depth, BLOCK=BLOCK))
 
@@ -151,8 +166,10 @@ REPAIR_CANCELLATION = Exercise(
         "rounded away. Subtract first, while nothing has been lost, and then square.",
     ),
     make_case=_near_case,
-    sizes=every(n=(3,), depth=(1, 3, 4), BLOCK=(4,), values_near=(10_000, 0))
-    + every(n=(1, 9), depth=(19, 32), BLOCK=(32,), values_near=(10_000, 0)),
+    sizes=every(n=(3,), depth=(1, 3, 4), BLOCK=(4,), values=_AWKWARD)
+    + every(n=(1, 17), depth=(19, 32), BLOCK=(32,), values=(FAR, _TWINS))
+    + every(n=(17,), depth=(32,), BLOCK=(32,))
+    + every(n=(3,), depth=(1100,), BLOCK=(2048,)),
 )
 
 EXERCISES = (PAIR_DISTANCE, TILED_DISTANCE, REPAIR_CANCELLATION)

@@ -4,7 +4,8 @@ import math
 
 from triton import cdiv
 
-from lab.exercises.cases import SHAPES, VECTORS, Case, Draw, Output, every
+from lab.exercises.cases import SHAPES, SHORT_VECTORS, VECTORS, Case, Output, every, vectors_of
+from lab.exercises.draws import EQUAL, EXTREME, HUGE, LOWEST, NEGATIVE, TINY, Draw
 from lab.exercises.exercise import Exercise
 
 
@@ -40,12 +41,14 @@ REPAIR_TRANSPOSE = Exercise(
         "out is cols × rows. How long is one of its rows?",
     ),
     make_case=_transpose_case,
-    sizes=tuple({"rows": r, "cols": c, "BLOCK": block} for r, c in SHAPES for block in (4, 16)),
+    sizes=tuple({"rows": r, "cols": c, "BLOCK": block} for r, c in SHAPES for block in (4, 16))
+    + every(rows=(5,), cols=(7,), BLOCK=(4,), values=(EXTREME,))
+    + every(rows=(70,), cols=(131,), BLOCK=(64,)),
 )
 
 
-def _largest_case(draw: Draw, n: int, BLOCK: int, values_near: float = 0) -> Case:
-    x = draw.floats(n) + values_near
+def _largest_case(draw: Draw, n: int, BLOCK: int) -> Case:
+    x = draw.floats(n)
     largest = Output(x.amax(0, keepdim=True), start=-math.inf)
     return Case((cdiv(n, BLOCK),), {"x_ptr": x, "largest_ptr": largest, "n": n, "BLOCK": BLOCK})
 
@@ -74,12 +77,12 @@ REPAIR_LARGEST = Exercise(
         "sibling, `tl.atomic_max`.",
     ),
     make_case=_largest_case,
-    sizes=VECTORS + every(n=(11,), BLOCK=(4,), values_near=(-20,)),
+    sizes=VECTORS + vectors_of(NEGATIVE, EQUAL, EXTREME, LOWEST),
 )
 
 
 def _running_total_case(draw: Draw, n: int, BLOCK: int) -> Case:
-    x = draw.integers(-4, 10, n)
+    x = draw.summands(n)
     return Case((1,), {"x_ptr": x, "out_ptr": Output(x.cumsum(0).int()), "n": n, "BLOCK": BLOCK})
 
 
@@ -112,13 +115,16 @@ REPAIR_RUNNING_TOTAL = Exercise(
         "third begins?",
     ),
     make_case=_running_total_case,
-    sizes=VECTORS,
+    sizes=SHORT_VECTORS
+    + vectors_of(NEGATIVE, HUGE)
+    + every(n=(601,), BLOCK=(2,))
+    + every(n=(1100,), BLOCK=(1024,)),
 )
 
 
 def _leaky_case(draw: Draw, n: int, BLOCK: int) -> Case:
     x = draw.floats(n)
-    out = Output(x.where(x >= 0, x / 4))
+    out = Output(x.where(x >= 0, x / 4), rtol=1e-6)
     return Case((cdiv(n, BLOCK),), {"x_ptr": x, "out_ptr": out, "n": n, "BLOCK": BLOCK})
 
 
@@ -147,7 +153,7 @@ REPAIR_LEAKY_RELU = Exercise(
         "`tl.where(condition, if_true, if_false)` chooses lane by lane.",
     ),
     make_case=_leaky_case,
-    sizes=VECTORS,
+    sizes=VECTORS + vectors_of(TINY, HUGE),
 )
 
 EXERCISES = (REPAIR_TRANSPOSE, REPAIR_LARGEST, REPAIR_RUNNING_TOTAL, REPAIR_LEAKY_RELU)

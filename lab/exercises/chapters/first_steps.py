@@ -1,8 +1,10 @@
 """Programs, blocks and masks."""
 
+import torch
 from triton import cdiv
 
-from lab.exercises.cases import VECTORS, Case, Draw, Output, every
+from lab.exercises.cases import VECTORS, Case, Output, vectors_of
+from lab.exercises.draws import EQUAL, EXTREME, LOWEST, NEGATIVE, Draw
 from lab.exercises.exercise import Exercise
 
 
@@ -36,7 +38,7 @@ MASKED_COPY = Exercise(
         "and the store `mask=index < n`.",
     ),
     make_case=_copy_case,
-    sizes=VECTORS,
+    sizes=VECTORS + vectors_of(EXTREME),
 )
 
 
@@ -71,13 +73,13 @@ REVERSE = Exercise(
         "are the same ones that would write past the end of out, so one mask serves both.",
     ),
     make_case=_reverse_case,
-    sizes=VECTORS,
+    sizes=VECTORS + vectors_of(EXTREME),
 )
 
 
-def _block_max_case(draw: Draw, n: int, BLOCK: int, values_near: float = 0) -> Case:
-    x = draw.floats(n) + values_near
-    largest = x.new_tensor([block.max() for block in x.split(BLOCK)])
+def _block_max_case(draw: Draw, n: int, BLOCK: int) -> Case:
+    x = draw.floats(n)
+    largest = torch.stack([block.max() for block in x.split(BLOCK)])
     return Case((len(largest),), {"x_ptr": x, "out_ptr": Output(largest), "n": n, "BLOCK": BLOCK})
 
 
@@ -105,7 +107,7 @@ BLOCK_MAX = Exercise(
         'Pad with a value that can never win: `other=-float("inf")`.',
     ),
     make_case=_block_max_case,
-    sizes=VECTORS + every(n=(3, 11), BLOCK=(4,), values_near=(-20, -1e30)),
+    sizes=VECTORS + vectors_of(NEGATIVE, EQUAL, EXTREME, LOWEST),
 )
 
 EXERCISES = (MASKED_COPY, REVERSE, BLOCK_MAX)

@@ -1,18 +1,34 @@
 """Loops whose length depends on the data."""
 
+import torch
 from triton import cdiv
 
-from lab.exercises.cases import VECTORS, Case, Draw, Output, every
+from lab.exercises.cases import SHORT_VECTORS, Case, Output, every, vectors_of
+from lab.exercises.draws import HUGE, Draw
 from lab.exercises.exercise import Exercise
 
+_SLOWEST = "the pair that takes Euclid longest"
+_POWERS = "large powers of two"
+_ZEROS = "a zero in every pair"
 
-def _euclid_case(draw: Draw, n: int, BLOCK: int, numbers: str = "small") -> Case:
+
+def _pairs(draw: Draw, n: int) -> tuple[torch.Tensor, torch.Tensor]:
+    if draw.values == _POWERS:  # four of these add up to 0 in an int32
+        return 3 << draw.integers(0, 30, n), torch.full((n,), 2**30, dtype=torch.int32)
     factor = draw.integers(1, 7, n)
-    high = {"small": 12, "large": 2**28, "Fibonacci": 2}[numbers]
+    high = 2**31 // 6 if draw.values in (HUGE, _ZEROS) else 12
     a, b = factor * draw.integers(0, high, n), factor * draw.integers(0, high, n)
-    if numbers == "Fibonacci":
-        # Euclid's slowest pair in int32, so that no short, fixed number of turns can pass.
+    if draw.values == HUGE:
+        a[0], b[1] = 2**31 - 1, 2**31 - 1
+    if draw.values == _ZEROS:
+        a[::2], b[1::2], b[0] = 0, 0, 0
+    if draw.values == _SLOWEST:  # so that no short, fixed number of turns can pass
         a[-1], b[-1] = 1134903170, 1836311903
+    return a, b
+
+
+def _euclid_case(draw: Draw, n: int, BLOCK: int) -> Case:
+    a, b = _pairs(draw, n)
     arguments = {"a_ptr": a, "b_ptr": b, "out_ptr": Output(a.gcd(b)), "n": n, "BLOCK": BLOCK}
     return Case((cdiv(n, BLOCK),), arguments)
 
@@ -51,13 +67,19 @@ EUCLID = Exercise(
         "`tl.where(b > 0, b, 1)`, which also leaves its remainder at 0.",
     ),
     make_case=_euclid_case,
-    sizes=VECTORS + every(n=(11, 203), BLOCK=(32,), numbers=("large", "Fibonacci")),
+    sizes=SHORT_VECTORS
+    + vectors_of(_ZEROS, _POWERS, _SLOWEST)
+    + every(n=(11, 203), BLOCK=(32,), values=(HUGE,))
+    + every(n=(1100,), BLOCK=(512,)),
 )
 
 
-def _odd_part_case(draw: Draw, n: int, BLOCK: int, most_twos: int = 4) -> Case:
-    odd = 2 * draw.integers(0, 8, n) + 1
-    x = odd << draw.integers(0, most_twos + 1, n)
+def _odd_part_case(draw: Draw, n: int, BLOCK: int) -> Case:
+    odd, twos = 2 * draw.integers(0, 8, n) + 1, draw.integers(0, 5, n)
+    if draw.values == HUGE:  # every number of twos, with an odd part that fills the other bits
+        twos = torch.arange(n, dtype=torch.int32) % 31
+        odd = draw.integers(2**30, 2**31, n) >> twos | 1
+    x = odd << twos
     return Case((cdiv(n, BLOCK),), {"x_ptr": x, "out_ptr": Output(odd), "n": n, "BLOCK": BLOCK})
 
 
@@ -90,7 +112,9 @@ REPAIR_ODD_PART = Exercise(
         "Pad with a value that has already finished: `other=1`.",
     ),
     make_case=_odd_part_case,
-    sizes=VECTORS + every(n=(203,), BLOCK=(32,), most_twos=(27,)),
+    sizes=SHORT_VECTORS
+    + every(n=(35,), BLOCK=(4, 32), values=(HUGE,))
+    + every(n=(1100,), BLOCK=(512,)),
 )
 
 EXERCISES = (EUCLID, REPAIR_ODD_PART)

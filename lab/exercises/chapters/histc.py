@@ -4,19 +4,32 @@ import torch
 from triton import cdiv
 
 from lab.exercises.budgets import ATOMICS, Budget
-from lab.exercises.cases import VECTORS, Case, Draw, Output, every
+from lab.exercises.cases import VECTORS, Case, Output, every, vectors_of
+from lab.exercises.draws import EQUAL, HUGE, NEGATIVE, Draw
 from lab.exercises.exercise import Exercise
+
+_STRAYS = "values far outside the bins"
 
 
 def _count_case(draw: Draw, n: int, BLOCK: int, BINS: int) -> Case:
-    x = draw.integers(-1, BINS + 2, n)
+    x = draw.integers(-2, BINS + 2, n)
+    if draw.values == _STRAYS:  # whose low bits are those of a bin
+        x[::2] += draw.integers(-1, 2, len(x[::2])) << draw.integers(8, 31, len(x[::2]))
+        x[0], x[1] = -(2**31), 2**31 - 1
+    if draw.values == EQUAL:
+        x.fill_(BINS - 1)
     counts = Output(x[(x >= 0) & (x < BINS)].bincount(minlength=BINS).int(), start=0)
     arguments = {"x_ptr": x, "counts_ptr": counts, "n": n, "BINS": BINS, "BLOCK": BLOCK}
     return Case((cdiv(n, BLOCK),), arguments)
 
 
-_COUNT_SIZES = every(n=(1, 3, 4, 11, 64, 203), BLOCK=(4, 32), BINS=(4,)) + every(
-    n=(11, 600), BLOCK=(32, 256), BINS=(32,)
+_COUNT_SIZES = (
+    every(n=(1, 3, 4, 11, 64, 203), BLOCK=(4, 32), BINS=(4,))
+    + every(n=(11, 600), BLOCK=(32,), BINS=(32,))
+    + every(n=(11, 203), BLOCK=(32,), BINS=(4,), values=(_STRAYS,))
+    + every(n=(1000,), BLOCK=(64,), BINS=(256,))
+    + every(n=(4500,), BLOCK=(2048,), BINS=(4,))
+    + every(n=(4501,), BLOCK=(2048,), BINS=(4,), values=(EQUAL,))
 )
 
 COUNT_VALUES = Exercise(
@@ -48,8 +61,8 @@ COUNT_VALUES = Exercise(
 )
 
 
-def _total_case(draw: Draw, n: int, BLOCK: int, values_below: int = 30) -> Case:
-    x = draw.integers(-9, values_below, n)
+def _total_case(draw: Draw, n: int, BLOCK: int) -> Case:
+    x = draw.summands(n)
     total = Output(x.sum(0, keepdim=True, dtype=torch.int32), start=0)
     return Case((cdiv(n, BLOCK),), {"x_ptr": x, "total_ptr": total, "n": n, "BLOCK": BLOCK})
 
@@ -76,7 +89,7 @@ SUM_LOCALLY = Exercise(
         "`tl.sum(x)` adds up a block inside the program. Add that one number to `total_ptr`.",
     ),
     make_case=_total_case,
-    sizes=VECTORS + every(n=(11,), BLOCK=(4,), values_below=(10**8,)),
+    sizes=VECTORS + vectors_of(NEGATIVE, HUGE),
     budgets=(Budget(ATOMICS, 8, {"n": 250, "BLOCK": 32}, "one for each program"),),
 )
 

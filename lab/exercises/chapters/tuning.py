@@ -3,12 +3,13 @@
 from triton import next_power_of_2
 
 from lab.exercises.budgets import LOADS, STORES, Budget
-from lab.exercises.cases import SHAPES, Case, Draw, Output, every
+from lab.exercises.cases import SHAPES, Case, Output, every
+from lab.exercises.draws import EQUAL, FAR_BELOW, HUGELY_NEGATIVE, SPREAD, Draw
 from lab.exercises.exercise import Exercise
 
 
-def _softmax_case(draw: Draw, rows: int, cols: int, values_near: float = 0) -> Case:
-    x = draw.floats(rows, cols) + values_near
+def _softmax_case(draw: Draw, rows: int, cols: int) -> Case:
+    x = draw.floats(rows, cols)
     out = Output(x.softmax(1), rtol=1e-4, atol=1e-7)
     return Case((rows,), {"x_ptr": x, "out_ptr": out, "cols": cols, "BLOCK": next_power_of_2(cols)})
 
@@ -45,7 +46,8 @@ FUSED_SOFTMAX = Exercise(
     ),
     make_case=_softmax_case,
     sizes=tuple({"rows": rows, "cols": cols} for rows, cols in SHAPES)
-    + every(rows=(2,), cols=(3,), values_near=(-1000, 1000)),
+    + every(rows=(4,), cols=(3, 11), values=(EQUAL, SPREAD, FAR_BELOW, HUGELY_NEGATIVE))
+    + every(rows=(3,), cols=(2500,)),
     budgets=(
         Budget(LOADS, 120, {"rows": 6, "cols": 20}, "one for each element"),
         Budget(STORES, 120, {"rows": 6, "cols": 20}, "one for each element"),

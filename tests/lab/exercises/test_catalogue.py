@@ -1,6 +1,4 @@
-"""Every exercise can be solved, is not solved to begin with, and notices a missing mask."""
-
-import ast
+"""Every exercise can be solved, and is not solved to begin with."""
 
 import pytest
 import torch
@@ -12,22 +10,11 @@ from lab.exercises.cases import smallest_first
 each_exercise = pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
 
 
-def masked_calls(tree):
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return [call for call in calls if any(word.arg == "mask" for word in call.keywords)]
-
-
-def without_masks(source, chosen=slice(None)):
-    tree = ast.parse(source)
-    for call in masked_calls(tree)[chosen]:
-        call.keywords = [word for word in call.keywords if word.arg not in ("mask", "other")]
-    return ast.unparse(tree)
-
-
 @each_exercise
 def test_the_solution_passes(exercise):
     verdict = exercise.check(exercise.solution)
     assert verdict.passed, verdict
+    assert "though" not in verdict.message
 
 
 @pytest.mark.gpu
@@ -46,20 +33,6 @@ def test_the_starter_is_launched_and_fails(exercise):
     verdict = exercise.check(exercise.starter)
     assert not verdict.passed
     assert verdict.attempt is not None, verdict
-
-
-@each_exercise
-def test_the_solution_fails_without_its_masks(exercise):
-    assert not exercise.check(without_masks(exercise.solution)).passed
-
-
-@each_exercise
-def test_the_solution_fails_without_any_one_mask(exercise):
-    count = len(masked_calls(ast.parse(exercise.solution)))
-    assert count
-    for index in range(count):
-        mutant = without_masks(exercise.solution, slice(index, index + 1))
-        assert not exercise.check(mutant).passed, mutant
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,21 @@
 """What a learner sees under an exercise's cell."""
 
 import html
+import sys
 
 import pytest
 
 import lab
-from lab.exercises.feedback import Feedback
+from lab.exercises.cases import Case
+from lab.exercises.feedback import _OPENED, Feedback
 from lab.exercises.picture import MAX_COLUMNS, picture
 
 COPY = lab.EXERCISES["masked_copy"]
+
+
+@pytest.fixture(autouse=True)
+def nothing_opened():
+    _OPENED.clear()
 
 
 def shown(widget):
@@ -33,6 +40,19 @@ def test_hints_come_one_at_a_time_and_the_solution_only_on_request():
 
     feedback.solution.click()
     assert "kl-source" in feedback.help.parts[-1]
+
+
+def test_opened_hints_stay_open_until_the_exercise_is_solved():
+    first = Feedback(COPY.check(COPY.starter))
+    first.hint.click()
+    first.hint.click()
+    again = Feedback(COPY.check(COPY.starter))
+    assert again.help.parts == first.help.parts != []
+    assert again.hint.description == "Hint 3 of 3"
+    reverse = lab.EXERCISES["reverse"]
+    assert Feedback(reverse.check(reverse.starter)).help.parts == []
+    assert Feedback(COPY.check(COPY.solution)).help.parts == []
+    assert Feedback(COPY.check(COPY.starter)).help.parts == []
 
 
 @pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
@@ -68,6 +88,13 @@ def test_printing_shows_for_the_failing_case_alone(capsys):
     verdict = COPY.check(answer + '    tl.device_print("lane", index)\n')
     assert capsys.readouterr().out == ""
     assert "your kernel printed" in str(shown(Feedback(verdict)))
+
+
+def test_other_threads_keep_their_stdout_during_a_check(monkeypatch):
+    launch, seen = Case.launch, set()
+    monkeypatch.setattr(Case, "launch", lambda *args: seen.add(sys.stdout) or launch(*args))
+    COPY.check(COPY.starter)
+    assert seen == {sys.stdout}
 
 
 def test_an_answers_text_stays_text():
