@@ -10,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
+from lab.executor import dependencies_of
 from lab.executor.internals.functions import is_jit, is_kernel, python_function, text_of
 
 
@@ -68,7 +69,7 @@ def match_parameters(kernel: Any, model: Any) -> dict[str, str]:
 
 
 def _defined_in(source: str, name: str) -> object:
-    """The function called `name` in `source`, or else the last kernel there."""
+    """The function called `name` in `source`, or else the last kernel that is no helper."""
     source = textwrap.dedent(source)
     filename = f"<answer {hashlib.sha256(source.encode(errors='replace')).hexdigest()[:8]}>"
     # triton.jit reads a kernel's text through linecache, which is how notebook cells work too.
@@ -92,4 +93,6 @@ def _defined_in(source: str, name: str) -> object:
         raise UnusableAnswer(
             "Your text defines no kernel. It needs a function with @triton.jit above its def."
         )
-    return (functions | kernels).get(name, list(candidates.values())[-1])
+    helpers = [f for k in kernels.values() if is_jit(k) for f in dependencies_of(k).functions[1:]]
+    mains = sorted(candidates.values(), key=lambda kernel: all(kernel is not f for f in helpers))
+    return (functions | kernels).get(name, mains[-1])

@@ -49,6 +49,7 @@ def test_text_may_be_indented_lack_imports_and_have_helpers():
         def move(x_ptr, out_ptr, i, n):
             tl.store(out_ptr + i, tl.load(x_ptr + i, i < n), i < n)"""
     assert COPY.check(answer).passed
+    assert COPY.check(answer.replace("masked_copy", "my_copy")).passed
 
 
 def test_a_finding_fails_an_answer_whose_numbers_are_right():
