@@ -30,7 +30,12 @@ class SiteCost:
     compiled: MemorySite | None  # None if no thread makes this access in the compiled kernel
     requests: int
     sectors: int
-    needed: int  # sectors, had each request's bytes lain side by side
+    needed: int  # sectors, had each request's bytes lain side by side, and no warp repeated it
+
+    @property
+    def copies(self) -> int:
+        """The warps that make each request, because they hold the same lanes."""
+        return _copies(self.compiled) if self.compiled else 1
 
     @property
     def line(self) -> int:
@@ -102,12 +107,18 @@ def _count(access: Access, tensor: Tensor, site: MemorySite, layout: Layout) -> 
     # Copies add nothing within a warp, and a warp of copies repeats another's requests.
     originals = layout.originals()
     warps, threads = originals[:, 0], originals[0]
-    repeats = len(warps) // int(warps.sum()) if site.kind == "load" else 1
     lanes = request_lanes(site, layout, tensor.itemsize)[warps][:, :, threads]
     asked = np.sort(addresses(access, tensor, lanes))
     sectors = sectors_of(asked, site)
     needed = -(-_distinct(asked) * site.bytes_per_thread // SECTOR_BYTES)
-    return [repeats * int(each.sum()) for each in (sectors > 0, sectors, needed)]
+    return [
+        *(_copies(site) * int(each.sum()) for each in (sectors > 0, sectors)),
+        int(needed.sum()),
+    ]
+
+
+def _copies(site: MemorySite) -> int:
+    return 2 ** site.layout.warp_bits.count(0) if site.layout and site.kind == "load" else 1
 
 
 def _distinct(ascending: np.ndarray) -> np.ndarray:

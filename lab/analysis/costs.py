@@ -4,13 +4,15 @@ These count what the kernel's source asks for. Caches and coalescing come afterw
 `lab.analysis.coalescing`.
 """
 
+import ast
 import math
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from lab.analysis.tracing.trace import Access, AccessKind, Launch, Site
+from lab.analysis.tracing.trace import Access, AccessKind, Launch, Site, Turn
 
 
 def accesses_to(launch: Launch, tensor: str, *kinds: AccessKind) -> Iterator[Access]:
@@ -86,8 +88,36 @@ class Divergence:
 
 
 def loops(launch: Launch) -> dict[int, Site]:
-    """The loops that carry a block from turn to turn: in no other can lanes diverge."""
-    return {turn.loop: turn.site for turn in launch.turns if math.prod(turn.block) > 1}
+    """The loops in which lanes can diverge: those that work on a block until it is done."""
+    carrying = {turn.loop: turn for turn in launch.turns if math.prod(turn.block) > 1}
+    return {loop: turn.site for loop, turn in carrying.items() if not _accumulates(launch, turn)}
+
+
+def _accumulates(launch: Launch, turn: Turn) -> bool:
+    """Whether the loop takes in new data on each turn, and carries totals of it.
+
+    A total that stays as it is, like a bin that gets nothing or a maximum that is not beaten, is
+    no lane that waits. A while loop that loads for each of its own lanes is a search, though.
+    """
+    site = turn.site
+    source = next((each for each in launch.sources if each.holds(site.file, site.line)), None)
+    if source is None:
+        return False
+    tree = ast.parse(textwrap.dedent("\n".join(source.lines)))
+    ast.increment_lineno(tree, source.first_line - 1)
+    statements = (node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While))
+    loop = next((node for node in statements if node.lineno == site.line), None)
+    if loop is None:
+        return False
+    lines = range(loop.lineno, (loop.end_lineno or loop.lineno) + 1)
+    loaded = {
+        access.block
+        for access in launch.accesses
+        if access.kind == "load"
+        and len(access.turn) >= len(turn.turn)
+        and (access.site.line in lines or not source.holds(access.site.file, access.site.line))
+    }
+    return bool(loaded) and (isinstance(loop, ast.For) or turn.block not in loaded)
 
 
 def divergence(launch: Launch, loop: int) -> Divergence:
@@ -138,6 +168,11 @@ class Traffic:
     distinct_loads: int
     writes: int  # stores and atomics
     distinct_writes: int
+    read_back: int = 0  # distinct elements that were loaded only after the launch had written them
+
+    @property
+    def needed_loads(self) -> int:
+        return self.distinct_loads - self.read_back
 
     @property
     def moved_bytes(self) -> int:
@@ -145,8 +180,8 @@ class Traffic:
 
     @property
     def needed_bytes(self) -> int:
-        """If each element were loaded at most once and written at most once."""
-        return (self.distinct_loads + self.distinct_writes) * self.itemsize
+        """If each element were loaded at most once, before being written at most once."""
+        return (self.needed_loads + self.distinct_writes) * self.itemsize
 
 
 def traffic(launch: Launch) -> list[Traffic]:
@@ -157,6 +192,7 @@ def traffic(launch: Launch) -> list[Traffic]:
             tensor.itemsize,
             *_total_and_distinct(accesses_to(launch, name, "load"), tensor.span),
             *_total_and_distinct(accesses_to(launch, name, "store", "atomic"), tensor.span),
+            _read_back(list(accesses_to(launch, name)), tensor.span),
         )
         for name, tensor in launch.tensors.items()
         if not tensor.shared
@@ -164,10 +200,25 @@ def traffic(launch: Launch) -> list[Traffic]:
     return [each for each in everything if each.moved_bytes]
 
 
-def _total_and_distinct(accesses: Iterable[Access], span: int) -> tuple[int, int]:
-    total, seen = 0, np.zeros(span, bool)
+def _read_back(accesses: list[Access], span: int) -> int:
+    if len({access.kind == "load" for access in accesses}) < 2:
+        return 0
+    written, loaded, count = np.zeros(span, bool), np.zeros(span, bool), 0
     for access in accesses:
         offsets = access.lanes.live_offsets()
+        offsets = offsets[(offsets >= 0) & (offsets < span)]
+        if access.kind == "load":
+            count += len(np.unique(offsets[written[offsets] & ~loaded[offsets]]))
+        (loaded if access.kind == "load" else written)[offsets] = True
+    return count
+
+
+def _total_and_distinct(accesses: Iterable[Access], span: int) -> tuple[int, int]:
+    total, seen, strays = 0, np.zeros(span, bool), set[int]()
+    for access in accesses:
+        offsets = access.lanes.live_offsets()
+        inside = (offsets >= 0) & (offsets < span)
         total += len(offsets)
-        seen[offsets[(offsets >= 0) & (offsets < span)]] = True
-    return total, int(np.count_nonzero(seen))
+        seen[offsets[inside]] = True
+        strays.update(offsets[~inside].tolist())
+    return total, int(np.count_nonzero(seen)) + len(strays)

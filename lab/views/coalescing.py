@@ -17,6 +17,8 @@ from lab.analysis.compiler.layouts import Layout
 from lab.analysis.compiler.report import MemorySite, Report
 from lab.analysis.tracing.trace import Access, Launch, Tensor
 from lab.views import theme
+from lab.views.rasters import translucent
+from lab.views.sector_waste import hidden_causes
 
 SHOWN_SITES = 12
 SHOWN_ROWS, SHOWN_COLUMNS = 64, 128
@@ -34,6 +36,7 @@ def coalescing_view(
         return [theme.note(f"{launch.name} does not touch global memory.")]
     cost = costs[site]
     parts: list[theme.Part] = [_totals(costs, cost, report)]
+    parts += [theme.note(cause) for cause in hidden_causes(launch, report, cost)]
     if cost.compiled is None:
         reason = "the compiler dropped it as unused or repeated, or gave it to the copy engine"
         return [*parts, theme.note(f"No thread makes this access ({cost.label}): {reason}.")]
@@ -41,7 +44,8 @@ def coalescing_view(
     if layout is None:
         reason = "The lab cannot read the layout of this access, so it is not counted"
         return [*parts, theme.note(f"{reason} ({cost.label}).", "warning")]
-    parts.append(_holders(cost, cost.compiled, layout))
+    if layout.shape:
+        parts.append(_holders(cost, cost.compiled, layout))
     for access in launch.accesses_of(program):
         if access.instruction == cost.instruction and access.mask.any():
             tensor = launch.tensors[access.tensor]
@@ -64,13 +68,21 @@ def _totals(costs: Sequence[SiteCost], chosen: SiteCost, report: Report) -> them
         "and need %{customdata[2]:,}<extra></extra>",
     }
     useful = [cost.needed / max(1, cost.requests) for cost in shown]
-    wasted = [(cost.sectors - cost.needed) / max(1, cost.requests) for cost in shown]
+    repeated = [each * (cost.copies - 1) for each, cost in zip(useful, shown, strict=True)]
+    wasted = [(cost.sectors - cost.needed * cost.copies) / max(1, cost.requests) for cost in shown]
+    repeats = {
+        **bar,
+        "name": "loaded by another warp too",
+        "x": repeated,
+        "marker": {"color": translucent(theme.WASTED, 0.5)},
+    }
     labels = [
         f"<b>{theme.escape(cost.label)}</b>" if cost is chosen else theme.escape(cost.label)
         for cost in shown
     ]
     ratios = [
-        f"{cost.sectors / cost.requests:.1f} for {cost.needed / cost.requests:.1f}"
+        f"{cost.sectors / cost.requests:.1f} for {cost.needed * cost.copies / cost.requests:.1f}"
+        + f", repeated by {cost.copies} warps" * (cost.copies > 1)
         if cost.requests
         else "no requests"
         for cost in shown
@@ -79,6 +91,7 @@ def _totals(costs: Sequence[SiteCost], chosen: SiteCost, report: Report) -> them
     return theme.figure(
         [
             {**bar, "name": "needed", "x": useful, "marker": {"color": theme.USEFUL}},
+            *[repeats] * any(repeated),
             {
                 **bar,
                 "name": "touched as well",
@@ -131,10 +144,11 @@ def _holders(cost: SiteCost, site: MemorySite, layout: Layout) -> theme.Figure:
     facts = [
         "Colours are warps, and their odd threads are paler.",
         "Numbers are threads." if "text" in cells else "Hover for the thread.",
-        f"A thread moves {site.bytes_per_thread} bytes per instruction ({site.instruction}).",
+        f"A thread moves {theme.counted(site.bytes_per_thread, 'byte')} per instruction "
+        f"({site.instruction}).",
     ]
     if (copies := layout.elements().size // size) > 1:
-        facts.append(f"The block is too small for the threads, so {copies} hold each lane.")
+        facts.append(f"{copies} threads hold each lane; the first is shown.")
     if lane.size < size:
         facts.append(f"Shown: the first {rows} rows and {columns} columns.")
     whole = {"showgrid": False, "tickformat": "d"}

@@ -1,12 +1,16 @@
 """A compile report: what a program takes from an SM, and the code that each line became."""
 
+import re
 from collections.abc import Sequence
 
 from lab.analysis.compiler.occupancy import Occupancy
 from lab.analysis.compiler.report import Report, SourceLine, format_waves
+from lab.executor.cards import REGISTERS_PER_SM, WARP_SIZE
 from lab.views import theme
 
 SHOWN_INSTRUCTIONS = 60  # per source line; an unrolled line can have thousands
+MOST_REGISTERS = 255  # of one thread
+STACK_UNIT = 8  # bytes
 
 
 def report_view(report: Report, line: int | None = None) -> list[theme.Part]:
@@ -18,11 +22,30 @@ def report_view(report: Report, line: int | None = None) -> list[theme.Part]:
         return parts
     parts += [_figures(report), _limits(report, report.occupancy)]
     if report.spill_bytes:
-        advice = "Smaller blocks or more warps leave each thread less to hold."
-        parts.append(theme.note(f"Registers spill to slow local memory. {advice}", "warning"))
+        parts.append(_spills(report, report.spill_bytes))
     if report.waves is not None:
         parts.append(theme.note(_waves(report, report.occupancy)))
     return [*parts, _listing(report.lines, line)]
+
+
+def _spills(report: Report, stack: int) -> str:
+    """The binary gives only the size of the stack. What the PTX itself keeps there is no spill."""
+    declared = sum(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", report.ptx)))
+    if stack < declared + STACK_UNIT:
+        return theme.note(
+            f"The {stack:,} bytes are most likely no spill: the code asks for a stack of that "
+            "size, as tl.sin and tl.device_print do."
+        )
+    threads = WARP_SIZE * (report.warps or 1)
+    most = min(MOST_REGISTERS, REGISTERS_PER_SM // threads)
+    limit = f"One of {threads:,} threads can have at most {most}, whatever else is on the SM"
+    if report.registers != most:
+        limit = f"The compiler gave each thread {report.registers}, and moved the rest there"
+    knobs = "Smaller blocks or more warps" if most == MOST_REGISTERS else "Smaller blocks"
+    return theme.note(
+        f"Registers spill to slow local memory. {limit}. {knobs} leave each less to hold.",
+        "warning",
+    )
 
 
 def _figures(report: Report) -> str:
@@ -63,11 +86,11 @@ def _limits(report: Report, occupancy: Occupancy) -> theme.Figure:
     return theme.figure(
         [
             bars("sets the limit", theme.USEFUL, True),
-            bars("has room to spare", theme.WASTED, False),
+            bars("would allow more programs", theme.WASTED, False),
         ],
         f"{report.name} on {card.name}: occupancy {occupancy.fraction:.0%}, "
         f"limited by {' and '.join(occupancy.limited_by)}",
-        f"An SM holds {theme.counted(occupancy.programs_per_sm, 'program')} at once, which is "
+        f"An SM can hold {theme.counted(occupancy.programs_per_sm, 'program')} at once, which is "
         f"{round(occupancy.fraction * card.warps_per_sm)} of the {card.warps_per_sm} warps that it "
         "has room for. While one warp waits for memory, the others work.",
         height=130,
@@ -88,8 +111,8 @@ def _waves(report: Report, occupancy: Occupancy) -> str:
     if report.programs < sms:
         return f"{opening}, which leaves {theme.counted(sms - report.programs, 'SM')} idle."
     if not full:
-        return f"{opening}, which fill {left / wave:.0%} of one."
-    tail = f", then one that is {left / wave:.0%} full" if left else ""
+        return f"{opening}, which fill {theme.percent(left / wave)} of one."
+    tail = f", then one that is {theme.percent(left / wave)} full" if left else ""
     return f"{opening}: {theme.counted(full, 'full wave')}{tail}."
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from lab.analysis import costs
 from lab.analysis.tracing.trace import Launch, Tensor
 from lab.views import theme
+from lab.views.histogram import counts_into_bins
 
 MOST_BARS = 512
 FEWEST_SLOTS = 10  # or a lone bar would fill the plot
@@ -32,29 +33,45 @@ def _queue(launch: Launch, tensor: Tensor, program: int) -> theme.Part:
         if tensor.shared
         else "Atomics on one address of global memory go one at a time, whichever SM sends them."
     )
+    # histc's kernels send the lanes that have no bin to the last slot of their table.
+    spare = (cost.offsets == tensor.span - 1) & (tensor.shared and counts_into_bins(launch))
+    busiest = f"the busiest takes {cost.atomics.max():,}"
+    if spare.any():
+        busiest = (
+            f"the busiest bin takes {cost.atomics[~spare].max(initial=0):,}, "
+            f"and the spare slot {cost.atomics[-1]:,}"
+        )
+        subtitle += " The last slot is no bin: it takes the lanes that are masked or out of range."
     shown = np.sort(np.argsort(-cost.atomics, kind="stable")[:MOST_BARS])
     if len(shown) < len(cost.offsets):
         subtitle += f" Showing the busiest {MOST_BARS} addresses."
-    bars = {
-        "type": "bar",
-        "name": f"atomics in {'shared' if tensor.shared else 'global'} memory",
-        "x": cost.offsets[shown],
-        "y": cost.atomics[shown],
-        "width": 0.85,
-        "customdata": cost.programs[shown],
-        "marker": {"color": theme.ATOMIC, "line": {"color": theme.ATOMIC, "width": 0.5}},
-        "hovertemplate": "offset %{x}: %{y:,} atomics<br>programs: %{customdata:,}<extra></extra>",
-    }
+    name = f"atomics in {'shared' if tensor.shared else 'global'} memory"
+    bars = [_bars(name, theme.ATOMIC, cost, shown[~spare[shown]])]
+    if spare.any():
+        bars.append(_bars("the spare slot", theme.WASTED, cost, np.flatnonzero(spare)))
     addresses = f"{len(cost.offsets):,} address{'es' * (len(cost.offsets) > 1)}"
     first, last = min(cost.offsets[0], 0), max(cost.offsets[-1], tensor.span - 1)
     ends = [first - 0.6, max(last, first + FEWEST_SLOTS) + 0.6]
     ticks = {"tickvals": list(range(first, last + 1))} if last - first < FEWEST_SLOTS else {}
     return theme.figure(
-        [bars],
-        f"{where}: {theme.counted(int(cost.atomics.sum()), 'atomic')} on {addresses}; "
-        f"the busiest takes {cost.atomics.max():,}",
+        bars,
+        f"{where}: {theme.counted(int(cost.atomics.sum()), 'atomic')} on {addresses}; {busiest}",
         subtitle,
         height=170,
         xaxis=theme.count_axis(f"offset in {tensor.name}", ends[1] - ends[0], range=ends, **ticks),
         yaxis=theme.count_axis("atomics", cost.atomics.max()),
     )
+
+
+def _bars(name: str, colour: str, cost: costs.Contention, shown: np.ndarray) -> theme.Figure:
+    return {
+        "type": "bar",
+        "name": name,
+        "x": cost.offsets[shown],
+        "y": cost.atomics[shown],
+        "width": 0.85,
+        "offset": -0.425,
+        "customdata": cost.programs[shown],
+        "marker": {"color": colour, "line": {"color": colour, "width": 0.5}},
+        "hovertemplate": "offset %{x}: %{y:,} atomics<br>programs: %{customdata:,}<extra></extra>",
+    }

@@ -36,11 +36,14 @@ def _all_programs(launch: Launch, cost: costs.Divergence) -> theme.Figure:
         _area("working", turns, cost.working, theme.USEFUL, "turn %{x}: %{y:,} lanes work") | right,
     ]
     caveat = f" Showing the first {MOST_TURNS:,} turns." * (len(cost.working) > MOST_TURNS)
+    if (cost.needed[entered] == 0).any() and costs.lane_use(launch.accesses).masked:
+        caveat += " Masked lanes go round too, and count here."
     if cost.site.text.startswith("for "):
-        caveat += " A for loop's turns are set beforehand, so its idle lanes are padding or add 0."
+        caveat += " A for loop's turns are set beforehand, whatever its lanes need."
     return theme.figure(
         data,
-        f"{launch.name}: {cost.useful:.0%} of the loop at line {cost.site.line} is useful work",
+        f"{launch.name}: {theme.percent(cost.useful)} of the loop at line {cost.site.line} is "
+        "useful work",
         f"A lane needs {cost.needed[entered].mean():.1f} turns on average, and a block of "
         f"{lanes:,} runs {cost.ran[entered].mean():.1f}. "
         f"A lane works in a turn if its values change in it.{caveat}",
@@ -67,11 +70,13 @@ def _one_program(cost: costs.Divergence, program: int) -> theme.Part:
         _area("idle, waiting for the block", lanes, np.full(len(lanes), ran), theme.WASTED, ""),
         _area("working", lanes, needed, theme.USEFUL, hover),
     ]
+    least, most = needed.min(), needed.max()
+    need = f"all need {most}" if least == most else f"need from {least} to {most}"
     caveat = f" Showing the first {MOST_LANES:,} lanes." * (len(needed) > MOST_LANES)
     return theme.figure(
         [trace | {"showlegend": True} for trace in data],
         f"Program {program} runs {theme.counted(ran, 'turn')}",
-        f"Its lanes need from {needed.min()} to {needed.max()}.{caveat}",
+        f"Its lanes {need}.{caveat}",
         height=120,
         hovermode="x",
         xaxis=theme.count_axis("lane", len(lanes), range=[-0.5, len(lanes) - 0.5]),

@@ -27,7 +27,7 @@ def histogram_view(launch: Launch, program: int = 0) -> list[theme.Part]:
     if not counts_into_bins(launch):
         return [theme.note(f"{launch.name} has no x_ptr, counts_ptr, lo and hi to draw bins from.")]
     x, bins = launch.tensors["x_ptr"].before, launch.tensors["counts_ptr"].size
-    if x is None:
+    if x is None or any(each.values is None for each in accesses_to(launch, "counts_ptr")):
         return [theme.note("A launch this large is traced without its values; use fewer elements.")]
     lo, hi = launch.scalars["lo"], launch.scalars["hi"]
     if x.dtype == np.float64 and isinstance(lo, int):  # as bits: see histc's bound_argument
@@ -86,6 +86,8 @@ def _title(launch: Launch, program: int, counts: np.ndarray, reference: np.ndarr
     opening = f"After {program + 1:,} of {theme.counted(launch.programs, 'program')}"
     if (counts == reference).all():
         return f"{opening}: {counts.sum():,} values counted, equal to the reference"
+    if counts.sum() == reference.sum():
+        return f"{opening}: {counts.sum():,} values counted, but not all in the reference's bins"
     return f"{opening}: {counts.sum():,} values counted, of the reference's {reference.sum():,}"
 
 
@@ -94,8 +96,6 @@ def _added(launch: Launch, program: int) -> tuple[np.ndarray, np.ndarray]:
     bins = launch.tensors["counts_ptr"].size
     earlier, own = np.zeros((2, bins), np.int64)
     for access in accesses_to(launch, "counts_ptr", "atomic"):
-        if access.values is None:
-            continue
         offsets = access.offsets.reshape(len(access.programs), -1)
         live = access.mask.reshape(offsets.shape) & (offsets >= 0) & (offsets < bins)
         amounts = np.reshape(access.values, offsets.shape).astype(np.int64)

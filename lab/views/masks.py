@@ -25,10 +25,11 @@ def masks_view(launch: Launch, access: Access) -> list[theme.Part]:
     turn = f", turn {'.'.join(map(str, access.turn))}" if access.turn else ""
     figure = rasters_figure(
         [_in_memory(launch, access), _block(access)],
-        f"{use.masked:,} of {theme.counted(use.total, 'lane')} masked ({use.wasted:.0%}) in the "
-        f"{access.kind} of {access.tensor} by {program_name(launch, program)}{turn}",
-        f"A masked lane has an address but touches nothing. The whole launch wastes "
-        f"{whole.wasted:.1%} of its lanes in this way.",
+        f"{use.masked:,} of {theme.counted(use.total, 'lane')} masked "
+        f"({theme.percent(use.wasted)}) in the {access.kind} of {access.tensor} by "
+        f"{program_name(launch, program)}{turn}",
+        "A masked lane has an address but touches nothing. In all the launch's accesses, "
+        f"{theme.percent(whole.wasted)} of the lanes are masked.",
         [
             theme.swatch("live lane", theme.USEFUL),
             theme.swatch("masked lane", theme.WASTED),
@@ -95,7 +96,8 @@ def _waste_table(launch: Launch, program: int) -> str:
 
     def share(accesses: list[Access]) -> str:
         use = costs.lane_use(accesses)
-        return f"{use.masked:,} of {use.total:,} ({use.wasted:.0%})" if accesses else "not reached"
+        figures = f"{use.masked:,} of {use.total:,} ({theme.percent(use.wasted)})"
+        return figures if accesses else "not reached"
 
     rows = [
         (describe(accesses[0]), share(own.get(instruction, [])), share(accesses))

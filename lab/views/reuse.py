@@ -39,7 +39,7 @@ def _loads(launch: Launch, loaded: Sequence[costs.Traffic]) -> theme.Figure:
     return rasters_figure(
         [_raster(launch, each.tensor) for each in loaded[:MOST_TENSORS]],
         f"{launch.name}: loads per element, on average: {per_tensor}",
-        f"{theme.counted(loads, 'load')} fetch {theme.counted(distinct, 'distinct element')}. "
+        f"{theme.counted(loads, 'load')} of {theme.counted(distinct, 'distinct element')}. "
         "The colour says how often; hover for the exact count.",
         [theme.swatch(name, colour) for name, colour in BANDS.values()],
     )
@@ -76,20 +76,20 @@ def _bytes(launch: Launch, traffic: Sequence[costs.Traffic]) -> theme.Figure:
     moved = sum(each.moved_bytes for each in traffic)
     needed = sum(each.needed_bytes for each in traffic)
     work = launch.arithmetic
-    operations = work.floating + work.dot + work.integer
-    reloads = [each.loads - each.distinct_loads for each in traffic]
+    intensity = float(f"{(work.floating + work.dot) / moved:.2g}")
+    reloads = [each.loads - each.needed_loads for each in traffic]
     rewrites = [each.writes - each.distinct_writes for each in traffic]
     return theme.figure(
         [
-            bars("loaded", theme.READ, [each.distinct_loads for each in traffic]),
-            bars("loaded again", translucent(theme.READ, 0.4), reloads),
+            bars("loaded", theme.READ, [each.needed_loads for each in traffic]),
+            bars("loaded again, or read back", translucent(theme.READ, 0.4), reloads),
             bars("written", theme.WRITE, [each.distinct_writes for each in traffic]),
             bars("written again", translucent(theme.WRITE, 0.4), rewrites),
         ],
-        f"It moves {moved:,} bytes, {moved / max(needed, 1):,.1f} times the least possible, "
-        f"at {operations / moved:,.1f} operations per byte",
-        f"Operations, masked lanes included: {work.floating:,} floating-point, {work.dot:,} in "
-        f"tl.dot, and {work.integer:,} integer, which includes working out the offsets.",
+        f"It moves {moved:,} bytes, {moved / max(needed, 1):,.1f} times the least possible"
+        + f", at {intensity:,g} floating-point operations per byte" * bool(intensity),
+        f"Operations, masked lanes included: {work.floating:,} floating-point, {work.dot:,} more "
+        f"in tl.dot, and {work.integer:,} integer, which includes working out the offsets.",
         height=30 * len(traffic),
         barmode="stack",
         xaxis=theme.axis("bytes of global memory"),

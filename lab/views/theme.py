@@ -162,3 +162,10 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """In whole percent, but never 0% for some or 100% for nearly all."""
+    if 0 < share <= 0.005 or 0.995 <= share < 1:
+        return "under 1%" if share < 0.5 else "over 99%"
+    return f"{share:.0%}"

@@ -12,6 +12,7 @@ from lab.views.placement import Placement, Window
 from lab.views.rasters import Raster, blank, rasters_figure, records, translucent
 
 MOST_TENSORS = 8
+MOST_SHAPES = 3
 VERBS = {"load": "loads", "store": "stores", "atomic": "updates (atomic)"}
 
 # What a cell's value means. 0 is untouched, and 1 to 3 are the kinds of access. So are the three
@@ -52,9 +53,24 @@ def _grid(launch: Launch) -> str:
     sizes = [str(size) for size in launch.grid if size != 1]
     shape = f" ({'×'.join(sizes)})" * (len(sizes) > 1)
     warps = theme.counted(launch.warps, "warp")
-    block = max((access.block for access in launch.accesses), key=math.prod)
-    blocks = f", with blocks of {'×'.join(map(str, block))}" * bool(block)
-    return f"{theme.counted(launch.programs, 'program')}{shape} of {warps}{blocks}."
+    return f"{theme.counted(launch.programs, 'program')}{shape} of {warps}{_blocks(launch)}."
+
+
+def _blocks(launch: Launch) -> str:
+    """The shapes in which global memory is accessed, each with the first tensor that has it."""
+    tensors: dict[tuple[int, ...], str] = {}
+    for access in launch.accesses:
+        if access.block and not launch.tensors[access.tensor].shared:
+            tensors.setdefault(access.block, access.tensor)
+    largest = sorted(tensors, key=math.prod)[-MOST_SHAPES:]
+    named = [
+        "×".join(map(str, block)) + f" in {tensor}" * (len(tensors) > 1)
+        for block, tensor in tensors.items()
+        if block in largest
+    ]
+    named += ["smaller ones"] * (len(tensors) > MOST_SHAPES)
+    listed = " and ".join(filter(None, [", ".join(named[:-1]), *named[-1:]]))
+    return f", with blocks of {listed}" if named else ""
 
 
 def touched_tensors(launch: Launch) -> list[Tensor]:

@@ -42,7 +42,7 @@ def test_masked_lanes_and_warps_ask_for_nothing():
 
 def test_every_copy_of_a_small_block_loads_but_one_stores():
     load, store = costs_of(copy, torch.ones(16), block=16)
-    assert (figures(load), figures(store)) == ((4, 8, 8), (1, 2, 2))
+    assert (figures(load), figures(store)) == ((4, 8, 2), (1, 2, 2))
 
 
 @triton.jit

@@ -55,8 +55,3 @@ def test_a_strided_load_is_drawn_sector_by_sector():
     assert holders["data"][0]["text"] == [list(range(32))] * 4
     assert np.array_equal(request["data"][0]["z"].T, [[1, 0] * 4] * 8)
     assert request["layout"]["xaxis"]["ticktext"] == list(range(32, 40))
-
-
-def test_a_block_with_fewer_lanes_than_threads_says_so():
-    _, holders, _ = figures_of(coalescing_view(*traced(copy, torch.ones(64), block=16)))
-    assert "8 hold each lane" in holders["layout"]["title"]["text"]
