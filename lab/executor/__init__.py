@@ -6,20 +6,21 @@ ones. NumPy then runs that IR for many programs at once. docs/executor.md maps t
 The floors above use the names here, and the modules `cards`, `source` and `internals`.
 """
 
-from lab.executor.arrays import distinct, extremes
+from lab.executor.arrays import distinct, every, extremes, some
 from lab.executor.bounds import VERBS, AccessKind
 from lab.executor.cards import Card, current_card, using_card
+from lab.executor.control import combined_without
 from lab.executor.dependencies import Dependencies, dependencies_of
 from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess, silenced
 from lab.executor.faults import Fault, name_lane, name_program
 from lab.executor.following import Cause, Computation, Watcher
 from lab.executor.formats import as_dtype, numeric, spread, unsigned
 from lab.executor.hook import Handler, executing, intercepting
-from lab.executor.influence import EXTREMES, LOADS, Flags, influenced, union
+from lab.executor.influence import EXTREMES, LOADS, WRITES, Flags, influenced, union
 from lab.executor.internals.frontend import Bound
 from lab.executor.internals.functions import is_library
 from lab.executor.internals.marks import Mark, mark_number
-from lab.executor.ir import Op, Type
+from lab.executor.ir import Op, Type, walk
 from lab.executor.lanes import Lanes
 from lab.executor.launching import tensors_in
 from lab.executor.memory import (
@@ -33,6 +34,7 @@ from lab.executor.memory import (
     span_of,
 )
 from lab.executor.offsets import Value, dense
+from lab.executor.reductions import combiner_of
 from lab.executor.replaying import Replay
 from lab.executor.scheduling import run_programs
 from lab.executor.undefined import undefined_lanes

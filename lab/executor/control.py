@@ -7,6 +7,7 @@ step aside: it yields whether it is stuck, that is, whether its last turn change
 
 import functools
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,14 @@ import numpy as np
 from lab.executor import accesses
 from lab.executor.arrays import every, some
 from lab.executor.effects import OTHER_OPS, POINTER_OPS
-from lab.executor.events import Loop
+from lab.executor.events import Loop, Observer
 from lab.executor.faults import Fault, unsupported
 from lab.executor.following import deciding, run_followed
 from lab.executor.formats import spread, unsigned
-from lab.executor.frames import Frame, Held, Suspect, plain, reunite, take_rows
-from lab.executor.ir import ENTRY, Op, Region
+from lab.executor.frames import Batch, Frame, Held, Run, Suspect, plain, reunite, take_rows
+from lab.executor.ir import ENTRY, Cost, Op, Region
 from lab.executor.offsets import Value, dense
-from lab.executor.reductions import COMBINING_OPS
+from lab.executor.reductions import COMBINING_OPS, leaving_out
 
 # What a waiting program yields: the fault to raise if nobody can free it, or None if not stuck.
 Running = Generator[Fault | None, None, Sequence[Held]]
@@ -108,6 +109,15 @@ def _run_per_lane(frame: Frame, op: Op, blocks: Sequence[np.ndarray]) -> list[np
     except StopIteration as end:
         return [spread(x, (), size).reshape(shape) for x in end.value]
     raise unsupported("a wait inside a combining or mapped function")
+
+
+def combined_without(
+    frame: Frame, op: Op, skipped: np.ndarray, values: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """What a reduction or a scan would give without some lanes. The work is not counted."""
+    run = Run(replace(frame.batch.run.call, cost=Cost()), Observer(), observed=False)
+    aside = Frame(Batch(run, frame.programs), frame.programs, frame.calls)
+    return leaving_out(aside, op, functools.partial(_run_per_lane, aside, op), skipped, *values)
 
 
 def _call(frame: Frame, op: Op, *values: Held) -> Running:

@@ -37,6 +37,7 @@ class Op:
     compute: Callable[..., Any] | None = None  # if the result depends on the operands alone
     used: bool = True  # whether a result goes on to affect anything
     polls: bool = False  # of a loop: it may be waiting for another program
+    accumulator: int | None = None  # the operand that a loop carries, if the result replaces it
     expired: tuple[str, ...] = ()  # values that nothing needs after this op
 
     def integers(self, attribute: str) -> list[int]:

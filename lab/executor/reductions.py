@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lab.executor.blocks import whole
+from lab.executor.formats import spread
 from lab.executor.frames import Frame
 from lab.executor.internals.marks import is_mark
 from lab.executor.ir import ENTRY, Module, Op, Region
@@ -72,12 +73,50 @@ def map_elementwise(
     ]
 
 
+def leaving_out(
+    frame: Frame, op: Op, combine: Combine, skipped: np.ndarray, *values: np.ndarray
+) -> list[np.ndarray]:
+    """A reduction or a scan of the lanes that are not skipped; nothing if that cannot be told."""
+    if ufunc := _UFUNCS.get(combiner_of(frame, op)):
+        filled = np.where(skipped, _identity(ufunc, values[0].dtype), values[0])
+        return COMBINING_OPS[op.name](frame, op, combine, filled)
+    if op.name == "scan":
+        return []
+    axis, programs = int(op.attributes["axis"]) + 1, max(map(len, (skipped, *values)))
+    shape = op.inputs[0].shape
+    skipped, *blocks = (
+        np.moveaxis(spread(x, shape, programs), axis, 1) for x in (skipped, *values)
+    )
+    while skipped.shape[1] > 1:
+        lefts, rights = [x[:, ::2] for x in blocks], [x[:, 1::2] for x in blocks]
+        blocks = [
+            np.where(skipped[:, ::2], right, np.where(skipped[:, 1::2], left, both))
+            for left, right, both in zip(lefts, rights, combine(lefts + rights), strict=True)
+        ]
+        skipped = skipped[:, ::2] & skipped[:, 1::2]
+    return [x[:, 0] for x in blocks]
+
+
+def _identity(ufunc: np.ufunc, dtype: np.dtype) -> np.ndarray:
+    if ufunc.identity is not None:
+        return np.array(ufunc.identity).astype(dtype)
+    lowest = ufunc in (np.fmax, np.maximum)
+    if dtype.kind == "i":
+        return np.array(np.iinfo(dtype).min if lowest else np.iinfo(dtype).max, dtype)
+    return np.array(-np.inf if lowest else np.inf, dtype)
+
+
+def combiner_of(frame: Frame, op: Op) -> str:
+    """The name of the one op by which a reduction or a scan combines; '' if it does more."""
+    return _sole_op(frame.batch.run.call.compiled.plan.module, op.regions[0])
+
+
 def _as_ufunc(frame: Frame, op: Op) -> np.ufunc | None:
     """The NumPy function that the op's region amounts to, if any. Counts the arithmetic saved."""
     kind, call = op.inputs[0], frame.batch.run.call
     if kind.element in ("i1", "f16", "bf16"):  # NumPy would not wrap or round at each step
         return None
-    ufunc = _UFUNCS.get(_sole_op(call.compiled.plan.module, op.regions[0]))
+    ufunc = _UFUNCS.get(combiner_of(frame, op))
     if ufunc:
         rows = kind.lanes // kind.shape[int(op.attributes["axis"])]
         count = (kind.lanes - rows) * len(frame.programs)

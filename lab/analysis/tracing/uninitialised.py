@@ -1,8 +1,7 @@
 """Findings about unwritten memory: read by a kernel, or left in the result."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from types import SimpleNamespace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,43 @@ import torch
 
 from lab.analysis.tracing.checks import Check
 from lab.analysis.tracing.launch_log import MOST_VALUES, LaunchLog, tensor_of, values_of
+from lab.analysis.tracing.notes.doubts import at_line
+from lab.analysis.tracing.results import parts_of
 from lab.analysis.tracing.trace import Finding, Launch, Tensor
 from lab.analysis.tracing.unwritten import Unwritten, still_filled
-from lab.executor import VERBS, MemoryEvent, buffer_of, distinct, name_lane, name_program
+from lab.executor import (
+    LOADS,
+    VERBS,
+    Cause,
+    Computation,
+    MemoryEvent,
+    Watcher,
+    buffer_of,
+    distinct,
+    has_memory,
+    name_lane,
+    name_program,
+)
 
-DEEPEST = 8  # containers within containers that are searched for tensors
+
+class _Garbage(Cause):
+    """What one line read from unwritten memory. It is a mistake only if something uses it."""
+
+    arbitrary = True
+
+    def __init__(self, position: int, guilty: np.ndarray) -> None:
+        self.position, self.guilty = position, guilty  # of the first such access
+        self.offsets: list[np.ndarray] = []
+        self.use: str | None = None
+
+    def addresses(self, step: Computation, lanes: np.ndarray) -> None:
+        self.use = self.use or f" Its value becomes an address{at_line(step.site)}."
+
+    def steers(self, step: Computation, lanes: np.ndarray) -> None:
+        self.use = self.use or f" Its value decides a condition{at_line(step.site)}."
+
+    def stored(self, step: Computation, event: MemoryEvent, lanes: np.ndarray) -> None:
+        self.use = self.use or f" Its value reaches {event.buffer.name}{at_line(step.site)}."
 
 
 class UnwrittenMemory(Check):
@@ -26,21 +57,31 @@ class UnwrittenMemory(Check):
 
     def began(self, log: LaunchLog) -> None:
         self._accesses = log.accesses
-        # By source line: the first guilty access, its lanes, and the offsets of all.
-        self._reads: dict[Any, tuple[int, np.ndarray, list[np.ndarray]]] = {}
+        self._reads: dict[Any, _Garbage] = {}  # by source line and tensor
+        self._unmarked: list[tuple[_Garbage, np.ndarray]] = []
+
+    def watched(self) -> dict[str, Watcher]:
+        return dict.fromkeys(LOADS, self._mark)
 
     def accessed(self, event: MemoryEvent) -> None:
-        if (guilty := follow(self._unwritten, event)) is not None:
-            access, position = self._accesses[-1], len(self._accesses) - 1
-            line = access.site.line, access.tensor
-            *_, offsets = self._reads.setdefault(line, (position, guilty, []))
-            offsets.append(distinct(event.lanes.offsets[guilty]))
+        if (guilty := follow(self._unwritten, event)) is None:
+            return
+        access, position = self._accesses[-1], len(self._accesses) - 1
+        garbage = self._reads.setdefault(
+            (access.site.line, access.tensor), _Garbage(position, guilty)
+        )
+        garbage.offsets.append(distinct(event.lanes.offsets[guilty]))
+        if event.kind == "load":
+            self._unmarked.append((garbage, guilty))
+        else:  # an atomic builds on what it finds, or waits for it
+            garbage.use = ""
+
+    def _mark(self, step: Computation) -> None:
+        while self._unmarked:
+            step.suspect(*self._unmarked.pop())
 
     def of_launch(self, launch: Launch, number: int) -> list[Finding]:
-        return [
-            read_finding(launch, number, position, guilty, distinct(np.concatenate(offsets)))
-            for position, guilty, offsets in self._reads.values()
-        ]
+        return [_read(launch, number, x) for x in self._reads.values() if x.use is not None]
 
     def of_result(self, result: Any, launches: Sequence[Launch]) -> list[Finding]:
         return result_findings(self._unwritten, result, launches)
@@ -64,17 +105,15 @@ def follow(unwritten: Unwritten, event: MemoryEvent) -> np.ndarray | None:
     return guilty
 
 
-def read_finding(
-    launch: Launch, number: int, position: int, guilty: np.ndarray, offsets: np.ndarray
-) -> Finding:
-    """`guilty` is the lanes of the access at `position`; `offsets` is all that its line read."""
+def _read(launch: Launch, number: int, garbage: _Garbage) -> Finding:
+    position, guilty = garbage.position, garbage.guilty
     access = launch.accesses[position]
     row, lane = divmod(int(guilty.argmax()), guilty[0].size)
     program, offset = int(access.programs[row]), access.offsets[row].reshape(-1)[lane]
     who = name_lane(lane, access.block, name_program(program, launch.grid))
     problem = (
         f"{who} {VERBS[access.kind]} {access.tensor} + {offset}, which nothing has written. "
-        "Memory from torch.empty holds whatever was there before."
+        f"Memory from torch.empty holds whatever was there before.{garbage.use}"
     )
     if access.kind == "atomic":
         remedy = "Allocate it with torch.zeros, or torch.full with the value to start from."
@@ -84,53 +123,53 @@ def read_finding(
             "mask), or mask these lanes off."
         )
     place = number, program, lane if access.block else None, position
-    tensor = launch.tensors[access.tensor]
+    tensor, offsets = launch.tensors[access.tensor], distinct(np.concatenate(garbage.offsets))
     return Finding("uninitialised", problem, remedy, access.site, *place, tensor, offsets)
 
 
 def result_findings(unwritten: Unwritten, result: Any, launches: Sequence[Launch]) -> list[Finding]:
-    suspects = list(_tensors_in(result, "the result", DEEPEST))
+    parts = list(parts_of(result, "the result"))
+    suspects = [(label, x) for label, x in parts if isinstance(x, torch.Tensor)]
     if unwritten.escaped is not None:
         suspects.append(("a tensor that was turned into a Python value", unwritten.escaped))
+    counts = [(label, x) for label, x in parts if _may_count(x, unwritten)]
     distinct = {id(tensor): (label, tensor) for label, tensor in reversed(suspects)}
-    return [
-        _left_over(label, tensor, cells, launches)
-        for label, tensor in reversed(distinct.values())
-        if (cells := unwritten.cells(tensor)) is not None
-    ]
-
-
-def _tensors_in(value: Any, label: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
-        yield label, value
-    elif isinstance(value, np.ndarray):
-        if (tensor := _as_tensor(value)) is not None:
-            yield label, tensor
-    elif depth and isinstance(value, tuple | list | Mapping):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _tensors_in(item, f"{label}[{key!r}]", depth - 1)
-    elif depth and isinstance(value, SimpleNamespace):
-        for name, item in vars(value).items():
-            yield from _tensors_in(item, f"{label}.{name}", depth - 1)
-    elif depth and dataclasses.is_dataclass(value):
-        for field in dataclasses.fields(value):
-            yield from _tensors_in(
-                getattr(value, field.name, None), f"{label}.{field.name}", depth - 1
+    findings = []
+    for label, tensor in reversed(distinct.values()):
+        if (cells := unwritten.cells(tensor)) is None:
+            continue
+        finding = _left_over(label, tensor, cells, launches)
+        if counter := next((name for name, count in counts if _is_tail(cells, count)), None):
+            problem = (
+                f"Only as much of {label} was written as {counter} counts: the other "
+                f"{np.count_nonzero(cells):,} elements hold whatever was there before."
             )
+            remedy = "Nothing, if its users stop at the count. Otherwise allocate with torch.zeros."
+            finding = dataclasses.replace(finding, kind="unwritten", problem=problem, remedy=remedy)
+        findings.append(finding)
+    return findings
 
 
-def _as_tensor(array: np.ndarray) -> torch.Tensor | None:
-    """The part of a tensor that an array from its .numpy() shows; None for any other array."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if not isinstance(owner, torch.Tensor) or owner.element_size() != array.itemsize:
-        return None
-    layout = array.ctypes.data - owner.untyped_storage().data_ptr(), *array.strides
-    if any(n < 0 or n % array.itemsize for n in layout):  # torch has no such view
-        return None
-    offset, *strides = (n // array.itemsize for n in layout)
-    return owner.as_strided(array.shape, strides, offset)
+def _may_count(value: Any, unwritten: Unwritten) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return isinstance(value, int) and not isinstance(value, bool)
+    whole_numbers = value.dtype in (torch.int16, torch.int32, torch.int64)
+    return whole_numbers and has_memory(value) and unwritten.cells(value) is None
+
+
+def _is_tail(cells: np.ndarray, count: int | torch.Tensor) -> bool:
+    """Whether just the first `count` rows or elements were written: of all, or of each group."""
+    counts = np.asarray(count)
+    groups = () if counts.size == 1 else counts.shape
+    if cells.ndim <= len(groups) or cells.shape[: len(groups)] != groups:
+        return False
+    return any(
+        (rows == (np.arange(rows.shape[1]) >= counts.reshape(-1, 1))[..., None]).all()
+        for rows in (
+            cells.reshape(counts.size, cells.shape[len(groups)], -1),
+            cells.reshape(counts.size, -1, 1),
+        )
+    )
 
 
 def _left_over(

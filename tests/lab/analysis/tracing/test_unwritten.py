@@ -1,4 +1,4 @@
-"""`half(t)` has a kernel write t[:4]; `read(t)` has one load all of t."""
+"""`half(t)` has a kernel write t[:4]; `read(t)` has one add up all of t."""
 
 from types import SimpleNamespace
 
@@ -10,7 +10,10 @@ import lab
 from tests.lab.executor.helpers import kernel_of
 
 write_four = kernel_of("x_ptr", "tl.store(x_ptr + tl.arange(0, 4), -1)")
-load_all = kernel_of("x_ptr, n", "i = tl.arange(0, 16)\ntl.load(x_ptr + i, i < n)")
+load_all = kernel_of(
+    "x_ptr, sum_ptr, n",
+    "i = tl.arange(0, 16)\ntl.store(sum_ptr, tl.sum(tl.load(x_ptr + i, i < n, 0)))",
+)
 
 
 def half(tensor=None):
@@ -20,7 +23,7 @@ def half(tensor=None):
 
 
 def read(tensor):
-    load_all[(1,)](tensor, tensor.numel())
+    load_all[(1,)](tensor, torch.zeros(1), tensor.numel())
 
 
 def then(tensor, change):
@@ -121,3 +124,44 @@ def test_only_the_cause_is_reported(body, kind):
         return x
 
     assert [finding.kind for finding in lab.trace(launch).findings] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("use", "words"),
+    [
+        ("pass", None),
+        ("tl.store(out + i, x, i < 4)", None),
+        ("tl.store(out, tl.sum(tl.where(i < 4, x, 0)))", None),
+        ("tl.store(out + i, 1, (i < 4) & (x < 0))", None),
+        ("tl.store(out + i, tl.load(out + 1 + x.to(tl.int32), i < 4, 0))", None),
+        ("tl.store(out, tl.max(x))", "reaches out at line 5"),
+        ("tl.store(out + i, x * (i < 4))", "reaches out"),
+        ("tl.store(out + i, 1, x < 0)", "reaches out"),
+        ("tl.load(out + (x > 0))", "becomes an address"),
+        ("if tl.sum(x) > 0:\n    tl.store(out, 1)", "decides a condition"),
+    ],
+)
+def test_a_load_of_garbage_is_a_finding_only_if_it_is_used(use, words):
+    kernel = kernel_of("x_ptr, out", f"i = tl.arange(0, 8)\nx = tl.load(x_ptr + i)\n{use}")
+    trace = lab.trace(lambda: kernel[(1,)](half(), torch.zeros(8)))
+    found = [(each.line, words in str(each)) for each in trace.findings if each.kind != "race"]
+    assert (found, trace.notes) == ([(4, True)] if words else [], ())
+
+
+@pytest.mark.parametrize(
+    ("result", "is_tail"),
+    [
+        (lambda: (half(), 4), True),
+        (lambda: {"count": torch.tensor([4]), "items": half()}, True),
+        (lambda: (half().view(4, 2), torch.tensor(2)), True),
+        (lambda: (half().view(2, 4), torch.tensor([4, 0])), True),
+        (lambda: (half(), 8), False),
+        (lambda: (half(), 3), False),
+        (lambda: (half().flip(0), 4), False),
+        (lambda: (half(), torch.tensor(4.0)), False),
+    ],
+)
+def test_a_tail_past_a_returned_count_is_only_a_note(result, is_tail):
+    trace = lab.trace(result)
+    kinds = [each.kind for each in trace.findings], [each.kind for each in trace.notes]
+    assert kinds == (([], ["unwritten"]) if is_tail else (["uninitialised"], []))

@@ -1,0 +1,1 @@
+"""Likely causes of a wrong number, each said only if that number reaches memory."""
