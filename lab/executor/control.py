@@ -42,6 +42,8 @@ def run_region(
         if not block.ops:  # a missing `else`
             return ()
         batch.run.call.cost.add(block.cost, len(frame.programs))
+        if not frame.elementwise:
+            batch.run.observer.ran(block, batch.turn)
         frame.update(zip(block.parameters, values, strict=True))
         last = block.ops[-1]
         for op in block.ops:

@@ -12,7 +12,7 @@ from lab.executor.cards import Card
 from lab.executor.dependencies import Dependencies
 from lab.executor.faults import Fault
 from lab.executor.internals.frontend import Bound
-from lab.executor.ir import Cost, Op, Plan, Type
+from lab.executor.ir import Block, Cost, Op, Plan, Type
 from lab.executor.lanes import Lanes
 from lab.executor.memory import Buffer, Memory
 from lab.executor.offsets import Value
@@ -107,6 +107,9 @@ class Observer:
 
     def accessed(self, event: MemoryEvent) -> None:
         """The access is in bounds, and has not yet changed memory."""
+
+    def ran(self, block: Block, turn: tuple[int, ...]) -> None:
+        """A batch is about to run a block of ops."""
 
     def entered(self, loop: Loop) -> None:
         pass
