@@ -36,5 +36,7 @@ from lab.executor.memory import (
 from lab.executor.offsets import Value, dense
 from lab.executor.reductions import combiner_of
 from lab.executor.replaying import Replay
+from lab.executor.resources import may_outgrow_the_card
 from lab.executor.scheduling import run_programs
 from lab.executor.undefined import undefined_lanes
+from lab.executor.virtual.entering import accepting_cuda, imitating_cuda

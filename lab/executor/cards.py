@@ -54,6 +54,13 @@ CARDS = {
 }
 
 _chosen: ContextVar[Card | None] = ContextVar("card", default=None)
+_stand_ins: list[torch.device] = []
+
+
+def stand_in_device() -> torch.device:
+    """A cuda:0 that the virtual GPU hands out, with no real card behind it."""
+    _stand_ins.append(torch.device("cuda", 0))
+    return _stand_ins[-1]
 
 
 def current_card(device: torch.device | None = None) -> Card:
@@ -62,6 +69,7 @@ def current_card(device: torch.device | None = None) -> Card:
     It is the one chosen with `using_card`; failing that, the GPU behind `device`, or an H100.
     """
     is_gpu = device is not None and device.type == "cuda"
+    is_gpu &= not any(device is stand_in for stand_in in _stand_ins)
     return _chosen.get() or (installed_card(device) if is_gpu else CARDS["H100"])
 
 

@@ -2,10 +2,10 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from lab.executor.compiling import bind, compile_kernel
 from lab.executor.events import Observer
@@ -18,10 +18,32 @@ from lab.executor.scheduling import run_programs
 Handler = Callable[[Any, tuple[int, int, int], Bound], Any]
 
 
+class Driver(Protocol):
+    """What a virtual GPU adds to a launch. Its methods raise what a real GPU would."""
+
+    def handle(self, kernel: Any, bound: Bound) -> Any:
+        """What the launch returns. This alone checks nothing."""
+
+    def bind(self, kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Bound: ...
+
+    def compile(self, kernel: Any, bound: Bound) -> Any:
+        """The handle, if the kernel compiles."""
+
+    def admit(self, kernel: Any, grid: Any, bound: Bound) -> Any:
+        """The handle, if the card would run the launch."""
+
+    def ranked(
+        self, tuner: Any, configs: list[Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> list[Any]:
+        """An autotuner's configs, with its choice first."""
+
+
 @dataclass(frozen=True)
 class _Route:
     observer: Observer | None = None
     handler: Handler | None = None
+    driver: Driver | None = None
+    gate: Driver | None = None  # the driver, if it may refuse a launch
     fallback: bool = False  # an autotuner has another config to try
 
 
@@ -40,7 +62,8 @@ def executing(observer: Observer | None = None) -> AbstractContextManager[None]:
 
     Without an observer it keeps whatever an enclosing `executing` or `intercepting` set up.
     """
-    return _routed(_Route(observer) if observer else _thread.route or _Route())
+    outer = _thread.route or _Route()
+    return _routed(_Route(observer, driver=outer.driver) if observer else replace(outer, gate=None))
 
 
 def intercepting(handler: Handler) -> AbstractContextManager[None]:
@@ -49,11 +72,26 @@ def intercepting(handler: Handler) -> AbstractContextManager[None]:
     The kernel is the plain @triton.jit function, with an autotuner's first config and any
     heuristics among its bound arguments, and the grid has three axes.
     """
-    return _routed(_Route(handler=handler))
+    return _routed(_Route(handler=handler, driver=(_thread.route or _Route()).driver))
 
 
-def is_routing() -> bool:
-    """Whether this thread is inside `executing` or `intercepting`."""
+def driving(driver: Driver, strict: bool) -> AbstractContextManager[None]:
+    """As `executing()`, with a driver."""
+    gate = driver if strict else None
+    return _routed(replace(_thread.route or _Route(), driver=driver, gate=gate))
+
+
+def follower() -> Callable[[], None]:
+    """Called in a new thread, it gives that thread's launches this one's driver."""
+    route = replace(_thread.route or _Route(), observer=None, handler=None)
+    return lambda: setattr(_thread, "route", route)
+
+
+def is_intercepting() -> bool:
+    return _thread.route is not None and _thread.route.handler is not None
+
+
+def _is_routing() -> bool:
     return _thread.route is not None
 
 
@@ -65,7 +103,7 @@ def _routed(route: _Route | None) -> Iterator[None]:
         with _lock:
             _users.add(user)
             if not _undo:
-                _undo.append(launchers.replace_launchers(_launch, _autotune, is_routing))
+                _undo.append(launchers.replace_launchers(_launch, _autotune, _is_routing))
         _thread.route = route
         yield
     finally:
@@ -79,7 +117,7 @@ def _routed(route: _Route | None) -> Iterator[None]:
 def _route_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Route | None:
     """None if the launch is Triton's own business."""
     route = _thread.route
-    if route is None or route.handler is not None:
+    if route is None or route.handler or route.gate:
         return route
     devices = {tensor.device.type for tensor in tensors_in((*args, *kwargs.values()))}
     return route if devices <= {"cpu", "meta"} else None
@@ -93,28 +131,51 @@ def _launch(original: Any, kernel: Any, args: tuple[Any, ...], kwargs: dict[str,
         with _routed(None):  # so that it is compiled for the real card
             return original(kernel, *args, **kwargs)
     grid, warmup = kwargs.pop("grid"), kwargs.pop("warmup")
+    if warmup and route.gate:
+        return route.gate.compile(kernel, route.gate.bind(kernel, args, kwargs))
     if warmup:
-        return None
-    if route.handler is not None:
-        bound = bind(kernel, args, kwargs)
-        if route.fallback:
-            _skip_if_asserted(kernel, bound)
-        return route.handler(kernel, resolve_grid(kernel, grid, bound), bound)
-
-    observer = route.observer or Observer()
-    try:
+        return route.driver and route.driver.handle(kernel, bind(kernel, args, kwargs))
+    if route.handler is None:
         launchers.run_hooks(kernel, args, kwargs)
+    if route.gate:
+        return launch_bound(kernel, grid, route.gate.bind(kernel, args, kwargs))
+    with _reporting_faults(route):
         bound = bind(kernel, args, kwargs)
-        if route.fallback:
-            _skip_if_asserted(kernel, bound)
-        call = prepare(kernel, grid, bound)
-        observer.started(call)
-        run_programs(call, route.observer)
+    return launch_bound(kernel, grid, bound)
+
+
+def launch_bound(kernel: Any, grid: Any, bound: Bound) -> Any:
+    """Send a launch whose arguments are already matched to its parameters along the route."""
+    route = _thread.route
+    if route is None:
+        raise RuntimeError(
+            f"{kernel.__name__} was compiled on a virtual GPU; launch it inside lab.virtual_gpu()"
+        )
+    handle = route.gate and route.gate.admit(kernel, grid, bound)
+    if route.fallback:
+        _skip_if_asserted(kernel, bound)
+    if route.handler is not None:
+        answer = route.handler(kernel, resolve_grid(kernel, grid, bound), bound)
+        if answer is not None:
+            return answer
+    else:
+        observer = route.observer or Observer()
+        with _reporting_faults(route):
+            call = prepare(kernel, grid, bound)
+            observer.started(call)
+            run_programs(call, route.observer)
+        observer.finished()
+    return handle or (route.driver and route.driver.handle(kernel, bound))
+
+
+@contextlib.contextmanager
+def _reporting_faults(route: _Route) -> Iterator[None]:
+    try:
+        yield
     except Fault as fault:
-        observer.failed(fault)
+        if route.observer:
+            route.observer.failed(fault)
         raise
-    observer.finished()
-    return None
 
 
 class _RuledOut(Exception):
@@ -137,7 +198,10 @@ def _autotune(original: Any, tuner: Any, args: tuple[Any, ...], kwargs: dict[str
     configs = launchers.tuner_configs(tuner, args, kwargs)
     if not configs:
         raise ValueError("early_config_prune left no config; it must return at least one")
+    if route.gate:
+        configs = route.gate.ranked(tuner, configs, args, kwargs)
+    unusable = launchers.UNUSABLE if route.gate else ()
     for config in configs[:-1]:
-        with contextlib.suppress(_RuledOut), _routed(replace(route, fallback=True)):
+        with contextlib.suppress(_RuledOut, *unusable), _routed(replace(route, fallback=True)):
             return launchers.run_config(tuner, config, args, kwargs)
     return launchers.run_config(tuner, configs[-1], args, kwargs)

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from lab.executor import Handler, intercepting, tensors_in
+from lab.executor import Handler, accepting_cuda, intercepting, tensors_in
 
 aten = torch.ops.aten
 COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
@@ -17,7 +17,7 @@ def dry_run(
     handler: Handler, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:
     """Call `fn`, sending each launch to `handler(kernel, grid, bound)`."""
-    with intercepting(handler), _DryRun(tensors_in(args, kwargs)):
+    with intercepting(handler), _DryRun(tensors_in(args, kwargs)), accepting_cuda(args, kwargs):
         fn(*args, **kwargs)
 
 

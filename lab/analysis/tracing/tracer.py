@@ -23,6 +23,7 @@ from lab.executor import (
     RefusedAccess,
     Value,
     Watcher,
+    accepting_cuda,
     executing,
     tensors_in,
 )
@@ -55,6 +56,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
         with contextlib.suppress(_Stopped), executing(tracer), contextlib.ExitStack() as stack:
             for check in tracer.checks:
                 stack.enter_context(check.watching())
+            stack.enter_context(accepting_cuda(args, kwargs))
             result = fn(*args, **kwargs)
     except Exception as raised:
         error = raised

@@ -49,7 +49,7 @@ def compile_binary(source: Any, options: Any, functions: Sequence[Any]) -> Binar
         salted = repr((source.hash(), files, triton.__file__, __file__))
         source.hash = lambda: salted
         compiled = triton.compile(source, target, vars(options))
-    usage = _resource_usage(compiled.asm["cubin"], compiled.name)
+    usage = resource_usage(compiled.asm["cubin"], compiled.name)
     # From Hopper on, the binary's figure includes what the driver reserves for itself.
     reserved = card.reserved_shared_bytes if card.capability >= 90 else 0
     return Binary(
@@ -68,7 +68,7 @@ def disassemble(cubin: bytes) -> str:
     return _run_on(cubin, "nvdisasm", "--print-code", "-hex", "--print-line-info-inline")
 
 
-def _resource_usage(cubin: bytes, name: str) -> dict[str, int]:
+def resource_usage(cubin: bytes, name: str) -> dict[str, int]:
     listing = _run_on(cubin, "cuobjdump", "-res-usage")
     figures = listing.partition(f"Function {name}:")[2].strip().splitlines()[0]
     return {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", figures)}

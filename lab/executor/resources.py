@@ -1,0 +1,41 @@
+"""A quick bound on a kernel's shared memory, which spares most launches a full compile."""
+
+from lab.executor.events import Compiled
+from lab.executor.formats import STORED
+from lab.executor.internals.frontend import Bound
+from lab.executor.ir import Op, Type, walk
+
+DEFAULT_STAGES = 3
+SPARE_BYTES = 4096  # for barriers and padding
+TENSOR_MEMORY_BYTES = 256 * 1024  # Blackwell's accumulators lie there
+
+
+def may_outgrow_the_card(compiled: Compiled, bound: Bound) -> bool:
+    """If not, the card has room for the kernel. If so, only the compiler can tell."""
+    ops = [op for body in compiled.plan.module.functions.values() for op in walk(body)]
+    dots = [op for op in ops if op.name in ("dot", "dot_scaled")]
+    asked = [int(op.attributes["num_stages"]) for op in ops if "num_stages" in op.attributes]
+    stages = max([bound.options.get("num_stages") or DEFAULT_STAGES, *asked])
+    # Only loops with a dot or a descriptor are pipelined unasked.
+    is_pipelined = dots or asked or any(op.name.startswith("descriptor") for op in ops)
+    loads = [op for op in ops if op.name in ("load", "descriptor_load", "descriptor_gather")]
+    loops = any(op.name in ("for", "while") for op in ops)
+    buffers = sum(_bytes(op.outputs[0]) for op in loads) * (stages if loops else 1)
+    buffers += sum(_bytes(kind) for op in dots for kind in op.inputs[:2])
+    # A change of layout passes a block through shared memory, one block at a time.
+    scratch = max((_bytes(kind) for op in ops for kind in _moved(op)), default=0)
+    accumulators = sum(2 * _bytes(op.outputs[0]) for op in dots)
+    card = compiled.card
+    needed = (buffers if is_pipelined else 0) + scratch + SPARE_BYTES
+    return needed > card.shared_bytes_per_program or (
+        card.capability // 10 == 10 and accumulators > TENSOR_MEMORY_BYTES
+    )
+
+
+def _moved(op: Op) -> list[Type]:
+    """Addresses are worked out again in each layout that needs them, and not moved."""
+    return [kind for kind in op.outputs if kind.element != "ptr"]
+
+
+def _bytes(kind: Type) -> int:
+    return kind.lanes * (STORED[kind.element].itemsize if kind.element in STORED else 8)

@@ -1,0 +1,132 @@
+"""The two ways onto a virtual machine: as on a real one, and with nothing refused."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from lab.executor import hook
+from lab.executor.internals import driver
+from lab.executor.launching import tensors_in
+from lab.executor.virtual import calls, cuda
+from lab.executor.virtual.clock import Clock, Forecaster, do_bench
+from lab.executor.virtual.launches import Launches
+from lab.executor.virtual.machine import Machine, current, seen_by_caller, thread
+from lab.executor.virtual.patches import Patches
+from lab.executor.virtual.placement import holder_of
+
+Call = Callable[..., Any]
+
+_lock = threading.RLock()
+_users: set[Machine] = set()
+_patches = Patches()
+
+
+def accepting_cuda(*arguments: Any) -> AbstractContextManager[None]:
+    """Inside, a launcher that was written for CUDA takes CPU and meta tensors as they are.
+
+    `arguments` are the launcher's, nested in any way. Nothing is refused for its device. Launches
+    go wherever an enclosing `executing` or `intercepting` sends them, or else to the executor.
+    It stands aside for good once it meets a tensor of a real GPU.
+    """
+    machine = Machine(strict=False)
+    with torch._C.DisableTorchFunction():
+        for tensor in tensors_in(arguments):
+            machine.given.add(holder_of(tensor))
+            machine.memory = "meta" if tensor.is_meta else machine.memory
+            machine.present &= not tensor.is_cuda
+    return _entered(machine, tunes=False)
+
+
+@contextlib.contextmanager
+def imitating_cuda(forecast: Forecaster, tunes: bool) -> Iterator[None]:
+    """Inside, this thread and those that it starts are on a machine with the current card."""
+    default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    with driver.keeping_allocator(), _entered(Machine(True, Clock(forecast)), tunes):
+        try:
+            yield
+        finally:
+            if getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None) is not default:
+                torch.set_default_device(default and default.device)
+
+
+@contextlib.contextmanager
+def _entered(machine: Machine, tunes: bool) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        undo.callback(_leave, machine, thread.machine)
+        with _lock:
+            _users.add(machine)
+            if len(_users) == 1:
+                _install()
+        thread.machine = machine
+        undo.enter_context(hook.driving(Launches(machine, tunes, undo), machine.strict))
+        undo.enter_context(calls.watching())
+        yield
+
+
+def _leave(machine: Machine, outer: Machine | None) -> None:
+    machine.present, thread.machine = False, outer
+    with _lock:
+        _users.discard(machine)
+        if not _users:
+            _patches.close()
+
+
+def _install() -> None:
+    cuda.install(_patches)
+    stand_in = driver.StandIn(hook.launch_bound)
+    for owner, name, value in driver.replacements(lambda: current() and stand_in):
+        _patches.set(owner, name, value)
+    for owner, name, arguments_of in driver.BENCHMARKS:
+        _patches.replace(owner, name, _benchmark(arguments_of))
+    _patches.wrap(torch.autograd, "_engine_run_backward", _if_present(calls.run_backward))
+    hooks = _if_present(calls.push_saving_hooks)
+    _patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", hooks)
+    for script in torch.jit.ScriptFunction, torch.ScriptMethod:
+        _patches.wrap(script, "__call__", _if_present(calls.run_script))
+    _patches.wrap(threading.Thread, "start", _start_thread)
+    _patches.wrap(torch, "compile", _compile)
+    if "torch._dynamo" in sys.modules:
+        _run_eagerly()
+
+
+def _benchmark(arguments_of: Call) -> Call:
+    return lambda machine, *args, **kwargs: do_bench(machine.clock, *arguments_of(*args, **kwargs))
+
+
+def _if_present(wrapper: Call) -> Call:
+    def choose(original: Call, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs) if current() else original(*args, **kwargs)
+
+    return choose
+
+
+def _run_eagerly() -> None:
+    """Inductor would compile for the CPU, and Dynamo would compile the stand-ins themselves."""
+    _patches.enter_context(torch.compiler.set_stance("force_eager"))
+
+
+def _compile(original: Call, *args: Any, **kwargs: Any) -> Any:
+    with _lock:
+        if _users:
+            _run_eagerly()  # only now, since importing Dynamo takes seconds
+    return original(*args, **kwargs)
+
+
+def _start_thread(original: Call, started: threading.Thread) -> None:
+    machine = seen_by_caller()
+    if machine is not None and machine.strict:
+        run, follow = started.run, hook.follower()
+
+        def run_on_machine() -> None:
+            thread.machine = machine
+            follow()
+            with calls.watching():
+                run()
+
+        started.run = run_on_machine  # type: ignore[method-assign]
+    original(started)
