@@ -27,7 +27,7 @@ from lab.executor import (
     executing,
     tensors_in,
 )
-from lab.executor.internals.functions import is_kernel
+from lab.executor.internals.functions import is_handle, is_kernel
 
 # Values, and with them stepping, are kept for launches of up to this many elements in all tensors,
 SMALL_LAUNCH = 1 << 20
@@ -60,6 +60,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
             result = fn(*args, **kwargs)
     except Exception as raised:
         error = raised
+    result = None if is_handle(result) else result  # live code, which a trace does not hold
     if tracer.refusal:
         raise tracer.refusal
     if not tracer.stopped:

@@ -45,6 +45,11 @@ def is_kernel(value: Any) -> bool:
     return isinstance(value, KernelInterface)
 
 
+def is_handle(value: Any) -> bool:
+    """Whether it is what a launch returns: a compiled kernel."""
+    return isinstance(value, triton.compiler.CompiledKernel)
+
+
 def is_jit(value: Any) -> bool:
     return isinstance(value, JITCallable)
 
