@@ -52,7 +52,7 @@ def coalescing(launch: Launch, report: Report) -> tuple[SiteCost, ...]:
     for access in launch.accesses:
         if not launch.tensors[access.tensor].shared:
             batches[access.instruction].append(access)
-    compiled = _match([accesses[0] for accesses in batches.values()], report.sites)
+    compiled = compiled_forms([accesses[0] for accesses in batches.values()], report.sites)
     costs = []
     for instruction, accesses in batches.items():
         first, site, totals = accesses[0], compiled.get(instruction), np.zeros(3, np.int64)
@@ -94,12 +94,12 @@ def sectors_of(asked: np.ndarray, site: MemorySite) -> np.ndarray:
     """The sectors that each request touches, from its threads' addresses in ascending order."""
     sectors = np.where(asked == IDLE, IDLE, asked // SECTOR_BYTES)
     if site.kind != "atomic":
-        return _distinct(sectors)
+        return count_distinct(sectors)
     # Atomics on one address take turns, and each turn touches the sector again.
     position = np.arange(asked.shape[-1])
     is_first = np.diff(asked, prepend=IDLE) != 0
     turn = position - np.maximum.accumulate(np.where(is_first, position, 0), axis=-1)
-    return _distinct(np.sort(np.where(asked == IDLE, IDLE, sectors * len(position) + turn)))
+    return count_distinct(np.sort(np.where(asked == IDLE, IDLE, sectors * len(position) + turn)))
 
 
 def _count(access: Access, tensor: Tensor, site: MemorySite, layout: Layout) -> list[int]:
@@ -110,7 +110,7 @@ def _count(access: Access, tensor: Tensor, site: MemorySite, layout: Layout) -> 
     lanes = request_lanes(site, layout, tensor.itemsize)[warps][:, :, threads]
     asked = np.sort(addresses(access, tensor, lanes))
     sectors = sectors_of(asked, site)
-    needed = -(-_distinct(asked) * site.bytes_per_thread // SECTOR_BYTES)
+    needed = -(-count_distinct(asked) * site.bytes_per_thread // SECTOR_BYTES)
     return [
         *(_copies(site) * int(each.sum()) for each in (sectors > 0, sectors)),
         int(needed.sum()),
@@ -121,11 +121,11 @@ def _copies(site: MemorySite) -> int:
     return 2 ** site.layout.warp_bits.count(0) if site.layout and site.kind == "load" else 1
 
 
-def _distinct(ascending: np.ndarray) -> np.ndarray:
+def count_distinct(ascending: np.ndarray) -> np.ndarray:
     return (ascending[..., 1:] != ascending[..., :-1]).sum(-1) + (ascending[..., 0] != IDLE)
 
 
-def _match(accesses: list[Access], sites: tuple[MemorySite, ...]) -> dict[int, MemorySite]:
+def compiled_forms(accesses: list[Access], sites: tuple[MemorySite, ...]) -> dict[int, MemorySite]:
     """The compiled form of each instruction. The compiler may have dropped or repeated some."""
     written: dict[tuple[object, ...], list[Access]] = defaultdict(list)
     compiled: dict[tuple[object, ...], list[MemorySite]] = defaultdict(list)
