@@ -13,6 +13,7 @@ COMMANDS = {
     "init": ("lab.cli.init", "copy the course's notebooks into a folder"),
     "start": ("lab.cli.start", "open the course in JupyterLab"),
     "doctor": ("lab.cli.doctor", "check this installation, and name the fix for each problem"),
+    "grade": ("lab.cli.grade", "run the answers in learners' notebooks, and list who solved what"),
     "sweep": ("lab.cli.sweep", "check and time every config of an op"),
     "record": ("lab.cli.record", "record, on a GPU, the timings that the course replays"),
 }
