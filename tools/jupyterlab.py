@@ -17,6 +17,20 @@ import nbformat
 REPOSITORY = Path(__file__).parents[1]
 PATIENCE_MS = 120_000
 
+_SETTLE = """async (patience) => {
+    const { sessionContext } = jupyterapp.shell.currentWidget;
+    const start = performance.now();
+    for (let quiet = 0, before; quiet < 6; ) {
+        if (performance.now() > start + patience) throw new Error("it never came to rest");
+        await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve, 80)));
+        const now = [...document.querySelectorAll(".kl-view")].map((el) => el.dataset.draws ?? "?");
+        const busy = sessionContext.kernelDisplayStatus != "idle" || now.includes("?")
+            || document.querySelector(".kl-view[aria-busy=true], .kl-pending");
+        quiet = busy || `${now}` != before ? 0 : quiet + 1;
+        before = `${now}`;
+    }
+}"""
+
 Server = tuple[str, str]  # its address and its token
 
 
@@ -103,6 +117,10 @@ class Notebook:
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
         )
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+    def settle(self) -> None:
+        """Wait until the kernel is idle, and no view has been busy or redrawn for a while."""
+        self.page.evaluate(_SETTLE, PATIENCE_MS)
 
     def command(self, name: str, **arguments: Any) -> None:
         run = "async ([name, args]) => { await jupyterapp.commands.execute(name, args); }"

@@ -18,6 +18,7 @@ import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
+from nbformat.v4 import new_output
 from traitlets.config import Config
 
 from lab.views.theme import Part
@@ -26,6 +27,7 @@ from tools.stills import camera
 
 ROOT = Path(__file__).resolve().parent.parent
 MAX_BYTES = 1_000_000
+FOLDED = "Make your prediction, then run the cell."
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 _METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -64,6 +66,21 @@ def replace_widgets(notebook: NotebookNode, photograph: Callable[[list[Part]], b
                 data["image/png"] = base64.b64encode(photograph(parts)).decode()
 
 
+def fold_answers(notebook: NotebookNode) -> None:
+    """Fold the outputs of the cells that answer a "Predict". Running a cell unfolds its own."""
+    is_answer = False
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            is_answer = "**Predict:**" in cell.source
+        elif cell.cell_type == "code":
+            for key in ("collapsed", "jupyter"):
+                cell.metadata.pop(key, None)
+            if is_answer and cell.outputs:
+                cell.metadata.update(collapsed=True, jupyter={"outputs_hidden": True})
+                # JupyterLab shows the first line of what it folds.
+                cell.outputs.insert(0, new_output("display_data", {"text/markdown": FOLDED}))
+
+
 def local_paths(notebook: NotebookNode) -> list[str]:
     """The folders of this machine that the notebook's outputs name."""
     text = nbformat.writes(notebook)
@@ -82,6 +99,7 @@ def refresh(path: Path) -> str | None:
         return f"an output names {folders[0]}, which is a folder of this machine"
     with camera() as photograph:
         replace_widgets(notebook, photograph)
+    fold_answers(notebook)
     text = (nbformat.writes(notebook) + "\n").encode()
     if len(text) >= MAX_BYTES:
         return f"it would take {len(text):,} bytes, over {MAX_BYTES:,}; show fewer pictures"

@@ -1,13 +1,12 @@
 """Photographs a view in Chromium, drawn by the same script that draws it in a notebook."""
 
 import io
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.resources import files
 
 from PIL import Image
 
+from lab.views.document import SCRIPT, STYLE, encode, plotly_script
 from lab.views.theme import Part
 from tools.jupyterlab import chromium
 
@@ -21,15 +20,12 @@ _PAGE = f"""<!doctype html>
 """
 
 _DRAW = """
-async ([script, content]) => {
-  globalThis.kernelLab ??= { promise: Promise.resolve(Plotly) };
-  const url = URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
-  const { mount } = await import(url);
+(content) => {
+  shared.resolve(Plotly);
+  globalThis.view?.remove();
   const el = document.createElement("div");
-  globalThis.removeView?.();
   document.getElementById("still").replaceChildren(el);
-  const state = { content, busy: "" };
-  globalThis.removeView = mount({ el, model: { get: (key) => state[key], on() {}, off() {} } });
+  globalThis.view = mount(el, { content: () => content });
 }
 """
 
@@ -37,15 +33,15 @@ async ([script, content]) => {
 @contextmanager
 def camera() -> Iterator[Callable[[list[Part]], bytes]]:
     """Yields a function from a view's parts to a PNG."""
-    widgets = files("lab.widgets")
     with chromium() as browser:
         page = browser.new_page()
         page.set_content(_PAGE)
-        page.add_style_tag(content=(widgets / "style.css").read_text())
-        page.add_script_tag(path=str(files("plotly") / "package_data" / "plotly.min.js"))
+        page.add_style_tag(content=STYLE)
+        page.add_script_tag(content=plotly_script().decode())
+        page.add_script_tag(content=SCRIPT)
 
         def photograph(parts: list[Part]) -> bytes:
-            page.evaluate(_DRAW, [(widgets / "figure.js").read_text(), json.dumps(parts)])
+            page.evaluate(_DRAW, encode(parts))
             page.wait_for_selector("[data-draws], .kl-status:not(:empty)", state="attached")
             if failure := page.text_content(".kl-status"):
                 raise RuntimeError(failure)

@@ -12,8 +12,8 @@ from lab.views.placement import Places, Window
 # In pixels, for a figure as wide as a notebook at 1280. Narrower, the cells are squeezed.
 WIDTH, TALLEST, LARGEST_CELL, GUTTER = 770, 230, 24, 70
 NARROWEST = 130
-ALL_SHELVES = 340  # so that the sliders and the picture fit on one screen
-ABOVE, BELOW = 22, 46  # room for a raster's name, and for its axis
+ALL_SHELVES = 340
+ABOVE, BELOW, TITLE = 20, 18, 14  # room for a raster's name, its ticks and its axis's title
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ def rasters_figure(
     legend: Iterable[theme.Figure] = (),
     tallest: int = TALLEST,
 ) -> theme.Figure:
-    boxes = list(_boxes([raster.window.shape for raster in rasters], tallest))
+    boxes = list(_boxes([raster.window for raster in rasters], tallest))
     total = max((top + height for _, top, _, height in boxes), default=ABOVE)
     data: list[theme.Figure] = []
     layout: dict[str, Any] = {"annotations": [], "shapes": []}
@@ -56,7 +56,8 @@ def rasters_figure(
         down = [max(1 - (top + height) / total, 0), 1 - top / total]
         cell = width / raster.window.shape[1], height / raster.window.shape[0]
         data += [{**trace, "xaxis": x, "yaxis": y} for trace in _traces(raster, cell)]
-        layout[f"xaxis{suffix}"] = _across(raster, width) | {"domain": across, "anchor": y}
+        titled = top == boxes[-1][1] or _is_matrix(raster.window)
+        layout[f"xaxis{suffix}"] = _across(raster, width, titled) | {"domain": across, "anchor": y}
         layout[f"yaxis{suffix}"] = _down(raster, height, first=not left) | {
             "domain": down,
             "anchor": x,
@@ -68,21 +69,19 @@ def rasters_figure(
     return theme.figure([*data, *legend], title, subtitle, round(total), **layout)
 
 
-def _boxes(
-    shapes: Sequence[tuple[int, int]], tallest: int
-) -> Iterator[tuple[float, float, float, float]]:
+def _boxes(windows: Sequence[Window], tallest: int) -> Iterator[tuple[float, float, float, float]]:
     """Left, top, width and height of each raster. Up to three narrow ones share a shelf."""
-    shelves: list[list[tuple[int, int]]] = []
-    for shape in shapes:
-        if shelves and len(shelves[-1]) < 3 and _narrow(shelves[-1][0]) and _narrow(shape):
-            shelves[-1].append(shape)
+    shelves: list[list[Window]] = []
+    for window in windows:
+        if shelves and len(shelves[-1]) < 3 and _narrow(shelves[-1][0]) and _narrow(window):
+            shelves[-1].append(window)
         else:
-            shelves.append([shape])
-    tall_shelves = sum(max(rows for rows, _ in shelf) > 4 for shelf in shelves)
+            shelves.append([window])
+    tall_shelves = sum(max(len(window.rows) for window in shelf) > 4 for shelf in shelves)
     tallest = min(tallest, max(ALL_SHELVES // max(tall_shelves, 1), 110))
     top: float = ABOVE - 8
     for shelf in shelves:
-        rows, columns = np.transpose(shelf)
+        rows, columns = np.transpose([window.shape for window in shelf])
         heights = np.minimum(LARGEST_CELL, tallest / rows)  # of a cell
         widths = np.minimum(LARGEST_CELL, np.maximum(1.5 * heights, NARROWEST / columns)) * columns
         slots = np.maximum(widths, NARROWEST)
@@ -95,11 +94,15 @@ def _boxes(
         lefts = np.cumsum(slots + GUTTER) - slots - GUTTER
         for left, width, height in records(lefts, widths, heights):
             yield left, top, width, height
-        top += heights.max() + BELOW + ABOVE
+        top += heights.max() + BELOW + TITLE * any(map(_is_matrix, shelf)) + ABOVE
 
 
-def _narrow(shape: tuple[int, int]) -> bool:
-    rows, columns = shape
+def _is_matrix(window: Window) -> bool:
+    return len(window.placement.shape) > 1
+
+
+def _narrow(window: Window) -> bool:
+    rows, columns = window.shape
     return columns <= max(3 * rows, 32)
 
 
@@ -154,13 +157,13 @@ def _labels(raster: Raster) -> list[str]:
     return labels
 
 
-def _across(raster: Raster, pixels: float) -> dict[str, Any]:
+def _across(raster: Raster, pixels: float, titled: bool) -> dict[str, Any]:
     placement, columns = raster.window.placement, raster.window.columns
     title = raster.unit if len(placement.shape) == 1 else "column"
     if placement.folded:
-        title = f"+ {raster.unit} in the row (one vector, folded into rows of {placement.width})"
+        title = f"+ {raster.unit} in the row"
     ends = [columns.start - 0.5, columns.stop - 0.5]
-    return _axis(title, _ticks(columns, pixels / 48), 1) | {"range": ends}
+    return _axis(title if titled else "", _ticks(columns, pixels / 48), 1) | {"range": ends}
 
 
 def _down(raster: Raster, pixels: float, first: bool) -> dict[str, Any]:
@@ -176,7 +179,7 @@ def _down(raster: Raster, pixels: float, first: bool) -> dict[str, Any]:
 
 
 def _axis(title: str, ticks: Sequence[int], scale: int) -> dict[str, Any]:
-    axis = theme.axis(title, showgrid=False, automargin=False, tickfont={"size": 10})
+    axis = theme.axis(title, showgrid=False, automargin=False, ticklen=3, tickfont={"size": 10})
     axis["title"] |= {"font": {"size": 11}, "standoff": 2}
     return axis | {"tickvals": ticks, "ticktext": [str(tick * scale) for tick in ticks]}
 
@@ -199,11 +202,12 @@ def _outline(window: Window) -> dict[str, Any]:
 
 
 def _name(raster: Raster) -> dict[str, Any]:
-    tensor = raster.window.placement.tensor
+    placement, tensor = raster.window.placement, raster.window.placement.tensor
     about = f"{'×'.join(map(str, tensor.shape)) or 'one'} {tensor.dtype}"
+    about += f", one vector folded into rows of {placement.width}" * placement.folded
     return {
         "text": f"<b>{theme.escape(tensor.name)}</b> {about}",
-        "name": f"<b>{theme.escape(tensor.name)}</b>",  # figure.js shows this where room is short
+        "name": f"<b>{theme.escape(tensor.name)}</b>",  # fit.js shows this where room is short
         "xref": "paper",
         "yref": "paper",
         "xanchor": "left",

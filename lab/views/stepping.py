@@ -34,7 +34,8 @@ def step_view(launch: Launch, program: int, walk: Walk, index: int) -> list[them
         f"of {step.function}{turn}{ending * (index == len(walk.steps) - 1)}"
     )
     earlier = [access for each in walk.steps[:index] for access in each.accesses]
-    parts = [theme.heading(heading), _line(launch, step), _variables(step)]
+    beside = f'<div class="kl-beside">{_line(launch, step)}{_variables(step)}</div>'
+    parts = [theme.heading(heading), beside]
     return [*parts, _memory(launch, program, step, earlier)] if launch.accesses else [*parts]
 
 

@@ -6,7 +6,6 @@ supplies the text's colour, so one figure serves the light theme and the dark on
 """
 
 import html
-import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -31,7 +30,7 @@ SERIES = ("#6fb7a8", "#a595d1", "#b5b86a", "#7d8fa3", "#c9a48f", "#5f9160", "#8a
 # For counts and times: brighter is more.
 AMOUNT = ((0.0, "#46508f"), (0.35, "#2a8a9d"), (0.7, "#7cc662"), (1.0, "#f5dc3c"))
 
-_WIDTH = 780  # pixels, in a notebook 1280 wide
+# For a notebook in a window 1280 wide. browser/fit.js wraps again where there is less room.
 _TITLE_COLUMNS = 84
 _SUBTITLE_COLUMNS = 118
 
@@ -75,11 +74,10 @@ def figure(
         for paragraph in subtitle.splitlines()
         for line in textwrap.wrap(paragraph, _SUBTITLE_COLUMNS)
     ]
-    data = list(data)
-    top, bottom = 24 + 18 * len(lines), 48 + _legend_height(data) * layout.get("showlegend", True)
+    top, bottom = 14 + 17 * len(lines), 42  # browser/fit.js adds what the legend needs
     corner = {"x": 0, "xref": "container", "xanchor": "left", "yref": "container"}
     return {
-        "data": data,
+        "data": list(data),
         "layout": {
             "title": {
                 **corner,
@@ -87,7 +85,7 @@ def figure(
                 "font": {"size": 14},
                 "y": 1,
                 "yanchor": "top",
-                "pad": {"t": 20 if len(lines) > 1 else 9, "l": 8},
+                "pad": {"t": 18 if len(lines) > 1 else 7, "l": 8},
             },
             "height": top + height + bottom,
             "margin": {"l": 56, "r": 16, "t": top, "b": bottom},
@@ -102,23 +100,15 @@ def figure(
                 "y": 0,
                 "yanchor": "bottom",
                 "orientation": "h",
-                "traceorder": "normal",
+                "traceorder": "grouped",
+                "tracegroupgap": 0,
+                "font": {"size": 11},
             },
             "hovermode": "closest",
             "hoverlabel": {"bgcolor": "#2b2b2b", "font": {"color": "#ffffff"}, "align": "left"},
             **layout,
         },
     }
-
-
-def _legend_height(data: Sequence[dict[str, Any]]) -> int:
-    """About what plotly will take: entries that overflow one row go into equal columns."""
-    named = [trace for trace in data if "name" in trace and trace.get("showlegend", True)]
-    widths = [45 + 6.5 * len(html.unescape(trace["name"])) for trace in named]
-    if not widths:
-        return 0
-    per_row = len(widths) if sum(widths) < _WIDTH else max(_WIDTH // max(widths), 1)
-    return 9 + 19 * math.ceil(len(widths) / per_row)
 
 
 def swatch(name: str, colour: str, symbol: str = "square") -> dict[str, Any]:
@@ -149,6 +139,11 @@ def note(text: str, tone: str = "plain") -> str:
 
 def heading(text: str) -> str:
     return f'<p class="kl-heading">{escape(text)}</p>'
+
+
+def link(view: str, text: str) -> str:
+    """A button, as HTML, that opens another view of the same explorer."""
+    return f'<button class="kl-link" data-view="{escape(view)}">{escape(text)}</button>'
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:

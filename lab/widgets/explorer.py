@@ -1,5 +1,6 @@
 """`lab.explore`: a kernel's knobs and inputs, linked to its pictures, its costs and its timing."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -12,8 +13,9 @@ from lab.subjects.subject import Control, Subject, label_of
 from lab.views import theme
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, Panel
+from lab.widgets.pages import Scene
 from lab.widgets.timing_panel import TimingPanel
-from lab.widgets.viewer import Scene, Viewer, explain, shared_cache
+from lab.widgets.viewer import Viewer, explain, shared_cache
 
 
 def explore(
@@ -51,12 +53,28 @@ def explore(
         timed = {OWN_INPUT: args} if workloads is None else workloads
         subject = of_launcher(target, timed, reference, rtol, atol)
         subject = with_knobs(subject, args, {**kwargs, **(config or {})}, space)
-        return Explorer(subject, variant, None, view, workload)
+        advice = _sliders_advice(subject, len(args)) if space is None else ""
+        return Explorer(subject, variant, None, view, workload, advice)
     judging = {"reference": reference, "rtol": rtol, "atol": atol, "workloads": workloads}
     for name, value in {"space": space, **judging}.items():
         if value is not None:
             raise TypeError(f"{name}= is for a launcher of your own; {op.name} brings its own")
     return Explorer(op.with_example(args, kwargs), variant, config, view, workload)
+
+
+def _sliders_advice(subject: Subject, positional: int) -> str:
+    """How to get the sliders that a launcher's parameters did not get by their names."""
+    sliders = subject.ladder.top.space
+    parameters = list(inspect.signature(subject.function).parameters.values())[positional:]
+    left = [each for each in parameters if each.name not in sliders and type(each.default) is int]
+    knobs = {each.name: each.default for each in left if each.name.isupper() or not sliders}
+    if knobs:
+        space = {name: [start, 2 * start or 1] for name, start in knobs.items()}
+        return f"For a slider on {', '.join(knobs)}, list the values to try: space={space}."
+    example = "space={'BLOCK': [64, 128]}"
+    return (
+        "" if sliders else f"For sliders, give the launcher knobs and list their values: {example}."
+    )
 
 
 def _weight(scene: Scene) -> int:
@@ -80,16 +98,17 @@ class Explorer(Panel):
         config: Mapping[str, Any] | None = None,
         view: str | None = None,
         workload: str | None = None,
+        advice: str = "",
     ) -> None:
         self._subject = subject
         self._code = subject.code_hashes()
-        self._scene = Scene(None)
+        self._scene: Scene | None = None  # while a move has not been traced
         self._moved_knob: str | None = None
         self._loading = True
         self._sliders: dict[str, dict[str, Any]] = {}  # each rung remembers its own
 
-        views = [*subject.own_views, *pages.COMMON_VIEWS]
-        self._viewer = Viewer(views, view or "tiling", {})
+        views = [*subject.own_views, *pages.TRACE_VIEWS]
+        self._viewer = Viewer(views, view or "tiling", {}, self._current_scene)
         self._timing = TimingPanel(subject, workload)
         self._rung = controls.dropdown("rung", options=list(subject.ladder))
         self._idea, self._knob_row = FigureView(), controls.row()
@@ -100,7 +119,10 @@ class Explorer(Panel):
             tooltip="Keep this setting's picture and timing beside the next ones",
             layout={"width": "auto"},
         )
-        super().__init__(self._rows(), f"<explorer of {subject.name}>")
+        super().__init__(
+            [*[FigureView(theme.note(advice))] * bool(advice), *self._rows()],
+            f"<explorer of {subject.name}>",
+        )
 
         self._rung.observe(lambda change: self._refresh(), "value")
         self._timing.workload.observe(lambda change: self._refresh(), "value")
@@ -108,7 +130,7 @@ class Explorer(Panel):
         if workload is None:
             self._follow_inputs()
         self.load(variant, config)
-        if view is None and self._scene.trace and self._scene.trace.findings:
+        if view is None and (traced := self._current_scene().trace) and traced.findings:
             self._viewer.tabs.value = "findings"
 
     @property
@@ -144,7 +166,6 @@ class Explorer(Panel):
         label = ipywidgets.Label("small input:")
         inputs = [controls.row([label, *self._inputs.values()])] if self._inputs else []
         self._timing.headline.children += (self._pin,)
-        self._viewer.add_class("kl-rule")
         return [
             *ladder,
             self._knob_row,
@@ -192,23 +213,25 @@ class Explorer(Panel):
 
     def _pin_toggled(self, change: Any) -> None:
         self._pin.description = "unpin" if change.new else "pin"
-        self._viewer.pin(self._scene if change.new else None)
+        self._viewer.pin(change.new)
         self._timing.pin(change.new)
 
     def _refresh(self) -> None:
         if self._loading:
             return
-        subject, variant = self._subject, self._rung.value
-        config, inputs = _values(self._knobs()), _values(self._inputs)
+        self._scene = None
+        self._timing.clear()
         self._knob_row.children = tuple(self._knobs().values())
-        self._idea.show(theme.note(subject.ladder[variant].idea))
-        self._viewer.picture.busy = "Compiling and tracing…"
-        try:
-            self._scene = self._scene_of(variant, config, inputs)
-            self._viewer.show(self._scene)
-        finally:
-            self._viewer.picture.busy = ""
-        self._timing.request(variant, config, self._moved_knob, _veto(self._scene))
+        self._idea.show(theme.note(self._subject.ladder[self._rung.value].idea))
+        self._viewer.draw()
+
+    def _current_scene(self) -> Scene:
+        if self._scene is None:
+            variant, config = self._rung.value, _values(self._knobs())
+            scene = self._scene_of(variant, config, _values(self._inputs))
+            self._timing.request(variant, config, self._moved_knob, _veto(scene))
+            self._scene = scene
+        return self._scene
 
     def _scene_of(self, variant: str, config: dict[str, Any], inputs: dict[str, Any]) -> Scene:
         named = [f"{name}={label_of(value)}" for name, value in (config | inputs).items()]
@@ -225,9 +248,10 @@ class Explorer(Panel):
             return Scene(traced, setting, f"The result is wrong. {wrong}" if wrong else "", main)
 
         try:
+            self._subject = self._subject.refreshed()
             if (code := self._subject.code_hashes()) != self._code:
                 self._code = code
-                self._timing.forget()
+                self._timing.forget(self._subject)
             return _cached_scene((self.model_id, *code.values(), setting), make)
         except Exception as error:  # raised in a callback, it would reach nobody
             return Scene(None, setting, explain(error))

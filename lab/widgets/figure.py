@@ -5,15 +5,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, ClassVar
 
 import anywidget
 import ipywidgets
 import traitlets
-from plotly.utils import PlotlyJSONEncoder
 
+from lab.views.document import SCRIPT, STYLE, encode, plotly_script
 from lab.views.theme import Part
 
 # With this variable set, a displayed widget adds its figures to the cell's output under
@@ -21,7 +20,22 @@ from lab.views.theme import Part
 STILLS_VARIABLE = "KERNEL_LAB_STILLS"
 STILLS_TYPE = "application/vnd.kernel-lab.figures+json"
 
-_HERE = Path(__file__).parent
+
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
+class _Attendant(anywidget.AnyWidget):
+    """Does what a notebook needs once: the style, the keys and saving. It is never displayed."""
+
+    _css = STYLE
+    _esm = f"""{_script("keyboard.js")}{_script("saving.js")}
+    function initialize({{ model }}) {{
+      attendKeyboard();
+      attendSaving(model.widget_manager, model.get("_css"));
+    }}
+    export default {{ initialize }};
+    """
 
 
 class _Library(ipywidgets.Box):
@@ -38,16 +52,13 @@ class _Library(ipywidgets.Box):
     @classmethod
     def sent_once(cls) -> "_Library":
         if cls._current is None or cls._current.comm is None:
-            cls._current = cls(script=_plotly_script())
+            _Attendant()
+            cls._current = cls(script=plotly_script())
             cls._current.on_msg(cls._answer)
         return cls._current
 
     def _answer(self, content: dict[str, Any], buffers: object) -> None:
-        self.script = _plotly_script() if content["wanted"] else b""
-
-
-def _plotly_script() -> bytes:
-    return (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+        self.script = plotly_script() if content["wanted"] else b""
 
 
 class _Canvas(anywidget.AnyWidget):
@@ -57,8 +68,7 @@ class _Canvas(anywidget.AnyWidget):
     it can during Run All on a slow machine, drops every later message from the kernel.
     """
 
-    _esm = (_HERE / "figure.js").read_text()
-    _css = (_HERE / "style.css").read_text()
+    _esm = SCRIPT + _script("figure.js")
     view = traitlets.Unicode().tag(sync=True)
     library = traitlets.Unicode().tag(sync=True)
 
@@ -87,7 +97,11 @@ class FigureView(ipywidgets.VBox):
 
     def on_click(self, callback: Callable[[dict[str, Any]], None]) -> None:
         """Call back with a clicked point: its `part`, `curve`, `x`, `y` and `customdata`."""
-        self.on_msg(lambda _view, point, _buffers: callback(point))
+        self.on_msg(lambda _view, sent, _buffers: "part" in sent and callback(sent))
+
+    def on_link(self, callback: Callable[[str], None]) -> None:
+        """Call back with the name of the view that a clicked `theme.link` leads to."""
+        self.on_msg(lambda _view, sent, _buffers: "view" in sent and callback(sent["view"]))
 
     def __repr__(self) -> str:
         titles = [_title(part) for part in self.parts if isinstance(part, dict)]
@@ -112,17 +126,13 @@ class Panel(ipywidgets.VBox):
         return _bundle(self)
 
 
-def encode(parts: Iterable[Part]) -> str:
-    """Parts in the form of `FigureView.content`."""
-    return json.dumps(list(parts), cls=PlotlyJSONEncoder, separators=(",", ":"), ensure_ascii=False)
-
-
 def _title(figure: dict[str, Any]) -> str:
     text = figure.get("layout", {}).get("title", {}).get("text", "")
     return html.unescape(" ".join(re.findall("<b>(.*?)</b>", text)) or text)
 
 
 def _bundle(widget: ipywidgets.Widget) -> dict[str, Any]:
+    widget.add_class(f"kl-id-{widget.model_id}")  # by which saving.js finds it on the page
     stills = {STILLS_TYPE: _visible_parts(widget)} if os.environ.get(STILLS_VARIABLE) else {}
     return {**ipywidgets.Widget._repr_mimebundle_(widget), "text/plain": repr(widget), **stills}
 

@@ -31,6 +31,17 @@ _walk = functools.lru_cache(maxsize=2)(steps)  # the current setting and the pin
 
 
 @dataclass(frozen=True)
+class Scene:
+    """A trace to look at, or else the error that took its place."""
+
+    trace: Trace | None
+    setting: tuple[str, ...] = ()  # the rung, then each knob and input as "name=value"
+    problem: str = ""  # an error, or what is wrong with the result
+    main: str = ""  # the kernel to show first
+    identity: object = field(default_factory=object)  # a cache key that keeps no trace alive
+
+
+@dataclass(frozen=True)
 class Choice:
     """A control that a page wants: a slider from 0 to `count` - 1, or a list of `labels`."""
 
@@ -73,17 +84,59 @@ def _distinct(labels: Sequence[str]) -> list[str]:
     return numbered
 
 
-def draw(view: str, trace: Trace, pick: Picker, main: str = "") -> list[theme.Part]:
-    """`main` names the kernel to show first, if the trace has several."""
-    if view == "findings" or (trace.findings and not trace.launches):
-        return _findings(trace, pick)
-    if not trace.launches:
-        advice = "Either there was no work to do, or the launcher made its own tensors on a GPU."
-        return [theme.note(f"No Triton kernel was launched on CPU tensors. {advice}", "warning")]
-    launch = _launch(trace, pick, main)
-    if not launch.programs:
-        return [theme.note(f"{launch.name} has an empty grid, {launch.grid}: no program runs.")]
-    return _PAGES[view](launch, pick)
+@dataclass(frozen=True)
+class View:
+    group: str
+    question: str
+    draw: Callable[[Scene, Picker], list[theme.Part]]
+    has_content: Callable[[Scene], bool]
+
+
+def draw(view: str, scene: Scene, pick: Picker) -> list[theme.Part]:
+    if scene.trace is None:
+        return []
+    if scene.trace.findings and not scene.trace.launches:
+        view = "findings"
+    return VIEWS[view].draw(scene, pick)
+
+
+def empty_views(scene: Scene) -> set[str]:
+    return {name for name, view in VIEWS.items() if not (scene.trace and view.has_content(scene))}
+
+
+def every_view(trace: Trace) -> dict[str, list[theme.Part]]:
+    """For a saved page: each finding, then each view that has something to show, as it opens."""
+    scene = Scene(trace)
+    found = _distinct([findings.headline(finding) for finding in trace.findings])
+    drawn = {name: _findings(scene, Picker({"finding": name})) for name in found}
+    left_out = empty_views(scene) | {"findings"}
+    return drawn | {
+        name: draw(name, scene, Picker({})) for name in TRACE_VIEWS if name not in left_out
+    }
+
+
+def _of_a_launch(
+    group: str,
+    question: str,
+    page: Callable[[Launch, Picker], list[theme.Part]],
+    suits: Callable[[Launch], object] = bool,
+) -> View:
+    """A view of the launch that the reader picks. It has content if any launch `suits` it."""
+
+    def draw(scene: Scene, pick: Picker) -> list[theme.Part]:
+        assert scene.trace
+        if not scene.trace.launches:
+            return [theme.note("No Triton kernel was launched.", "warning")]
+        launch = _launch(scene.trace, pick, scene.main)
+        if not launch.programs:
+            return [theme.note(f"{launch.name} has an empty grid, {launch.grid}: no program runs.")]
+        partial = "A finding stopped this launch, so this shows only what ran before it."
+        return [*[theme.note(partial, "warning")] * (not launch.finished), *page(launch, pick)]
+
+    def has_content(scene: Scene) -> bool:
+        return bool(scene.trace and any(map(suits, scene.trace.launches)))
+
+    return View(group, question, draw, has_content)
 
 
 def _launch(trace: Trace, pick: Picker, main: str) -> Launch:
@@ -98,7 +151,9 @@ def _launch(trace: Trace, pick: Picker, main: str) -> Launch:
     return trace.launches[pick.option("launch", names, max(range(len(names)), key=interest))]
 
 
-def _findings(trace: Trace, pick: Picker) -> list[theme.Part]:
+def _findings(scene: Scene, pick: Picker) -> list[theme.Part]:
+    trace = scene.trace
+    assert trace
     if not trace.findings:
         checked = "out-of-bounds access, race, use of unwritten memory or failed assertion"
         return [theme.note(f"No findings: this run had no {checked}.", "good")]
@@ -140,8 +195,11 @@ def _steps(launch: Launch, pick: Picker) -> list[theme.Part]:
 def _divergence(launch: Launch, pick: Picker) -> list[theme.Part]:
     loops = costs.loops(launch)
     if not loops:
-        reason = "no loop that carries a block from turn to turn, so no lane waits for another"
-        return [theme.note(f"{launch.name} ran {reason}.")]
+        text = (
+            f"{launch.name} ran no loop that its lanes need for different numbers of turns, so no "
+            "lane waits for another. For lanes past the edge of the data, see the masks view."
+        )
+        return [theme.note(text)]
     turns = [
         sum(len(turn.programs) for turn in launch.turns if turn.loop == loop) for loop in loops
     ]
@@ -183,29 +241,35 @@ def _card(pick: Picker) -> str:
     return list(CARDS)[pick.option("card", list(CARDS))]
 
 
-_PAGES: dict[str, Callable[[Launch, Picker], list[theme.Part]]] = {
-    "tiling": _tiling,
-    "masks": _masks,
-    "steps": _steps,
-    "source": lambda launch, pick: source_view(launch),
-    "divergence": _divergence,
-    "contention": _contention,
-    "reuse": lambda launch, pick: reuse_view(launch),
-    "coalescing": _coalescing,
-    "compiler": _compiler,
-    "histogram": _histogram,
+def _has_atomics(launch: Launch) -> bool:
+    return any(access.kind == "atomic" for access in launch.accesses)
+
+
+DOES, RIGHT, SPEED = "What does it do?", "Is it right?", "Why this speed?"
+VIEWS = {
+    "histogram": _of_a_launch(DOES, "How do the counts build up?", _histogram),
+    "tiling": _of_a_launch(DOES, "Which program touches which element?", _tiling),
+    "masks": _of_a_launch(DOES, "Which lanes are switched off?", _masks),
+    "steps": _of_a_launch(DOES, "What does one program do, line by line?", _steps),
+    "source": _of_a_launch(
+        DOES, "What is the kernel's code?", lambda launch, pick: source_view(launch)
+    ),
+    "findings": View(
+        RIGHT,
+        "Is anything wrong?",
+        _findings,
+        lambda scene: bool(scene.trace and scene.trace.findings),
+    ),
+    "divergence": _of_a_launch(
+        SPEED, "How long do lanes wait in a loop?", _divergence, costs.loops
+    ),
+    "contention": _of_a_launch(
+        SPEED, "How many atomics meet at one address?", _contention, _has_atomics
+    ),
+    "reuse": _of_a_launch(
+        SPEED, "How often is each element loaded?", lambda launch, pick: reuse_view(launch)
+    ),
+    "coalescing": _of_a_launch(SPEED, "How many sectors does each warp touch?", _coalescing),
+    "compiler": _of_a_launch(SPEED, "What does a program take from an SM?", _compiler),
 }
-# Every kernel gets these, with the question that each answers. An op may add its own.
-COMMON_VIEWS = {
-    "tiling": "Which program touches which element?",
-    "masks": "Which lanes are switched off?",
-    "steps": "What does one program do, line by line?",
-    "source": "What is the kernel's code?",
-    "divergence": "How long do lanes wait in a loop?",
-    "contention": "How many atomics meet at one address?",
-    "reuse": "How often is each element loaded?",
-    "coalescing": "How many sectors does each warp touch?",
-    "compiler": "What does a program take from an SM?",
-    "findings": "Is anything wrong?",
-}
-ALL_VIEWS = (*_PAGES, "findings")
+TRACE_VIEWS = tuple(name for name in VIEWS if name != "histogram")  # an op may add its own

@@ -28,7 +28,7 @@ from lab.views.source import function_listing
 from lab.views.timing import ladder_view
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, Panel
-from lab.widgets.viewer import Scene, Viewer
+from lab.widgets.viewer import Viewer
 
 
 def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget:
@@ -64,9 +64,12 @@ def _refuse(view: str | None, unknown: Iterable[str], what: str) -> None:
 
 
 def _trace(trace: Trace, view: str | None, picks: dict[str, Any]) -> Panel:
-    views = list(pages.COMMON_VIEWS) if view is None else [view]
-    viewer = Viewer(views, view or ("findings" if trace.findings else "tiling"), picks)
-    viewer.show(Scene(trace))
+    views = pages.TRACE_VIEWS if view is None else [view]
+    scene = pages.Scene(trace)
+    viewer = Viewer(
+        views, view or ("findings" if trace.findings else "tiling"), picks, lambda: scene
+    )
+    viewer.draw()
     names = ", ".join(dict.fromkeys(launch.name for launch in trace.launches)) or "no launch"
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in trace.findings)) or "no findings"
     return Panel([viewer], f"<{view or 'trace'} of {names}: {kinds}>")

@@ -61,6 +61,13 @@ class TimingPanel:
             else:
                 self._arrived(replay.replay(self._subject.name, trial.workload, variant, config))
 
+    def clear(self) -> None:
+        """The setting has changed, and its time is not known yet."""
+        with self._lock:
+            self._current = self._waiting = None
+            self._sentence.show(theme.note("No time yet for this setting."))
+            self.chart.busy = "No time yet"
+
     def pin(self, pinned: bool) -> None:
         with self._lock:
             self._pinned = self._current if pinned else None
@@ -68,10 +75,10 @@ class TimingPanel:
                 self._pinned = self._pinned and self.readings.get(self._pinned.id)
                 self._draw()
 
-    def forget(self) -> None:
+    def forget(self, subject: Subject) -> None:
         """Drop the timings of a kernel that has been edited since, but for the pinned one."""
         with self._lock:
-            self.readings, self._timer = {}, None
+            self._subject, self.readings, self._timer = subject, {}, None
 
     def wait(self, timeout: float | None = None) -> Reading | None:
         """The current setting's reading, once it has been measured."""

@@ -7,7 +7,7 @@ busy with the last one, and then sends only the newest, so a fast drag leaves no
 import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -15,23 +15,17 @@ import cachetools
 import ipywidgets
 
 from kernels.variants import Refused
-from lab.analysis.tracing.trace import Trace
 from lab.executor.cards import CARDS
 from lab.views import theme
+from lab.views.document import encode
 from lab.views.findings import headline
 from lab.widgets import controls, pages
-from lab.widgets.figure import FigureView, encode
+from lab.widgets.figure import FigureView
+from lab.widgets.pages import Scene
+from lab.widgets.tabs import Tabs, check_offered
 
-
-@dataclass(frozen=True)
-class Scene:
-    """A trace to look at, or else the error that took its place."""
-
-    trace: Trace | None
-    setting: tuple[str, ...] = ()  # the rung, then each knob and input as "name=value"
-    problem: str = ""  # an error, or what is wrong with the result
-    main: str = ""  # the kernel to show first
-    identity: object = field(default_factory=object)  # a cache key that keeps no trace alive
+STOPPED = "Stopped before this setting was drawn."
+_AGAIN = "again"  # a link that leads to no view
 
 
 @dataclass(frozen=True)
@@ -62,21 +56,22 @@ def explain(error: BaseException) -> str:
 
 
 class Viewer(ipywidgets.VBox):
-    def __init__(self, views: Sequence[str], view: str, picks: Mapping[str, Any]) -> None:
-        if view not in (offered := views if len(views) > 1 else pages.ALL_VIEWS):
-            raise ValueError(f"there is no view {view!r}; try one of {', '.join(offered)}")
+    def __init__(
+        self,
+        views: Sequence[str],
+        view: str,
+        picks: Mapping[str, Any],
+        scene: Callable[[], Scene],
+    ) -> None:
+        """`scene` is asked at every draw, so no picture is ever of an earlier setting."""
+        check_offered(view, views if len(views) > 1 else pages.VIEWS)
         self._picks = dict(_checked(picks))
-        self._scene = Scene(None)
+        self._scene_now = scene
+        self._shown = Scene(None)
         self._pinned: Scene | None = None
         self._syncing = False
 
-        self.tabs = ipywidgets.ToggleButtons(
-            options=views,
-            value=view,
-            description="view",
-            tooltips=[pages.COMMON_VIEWS.get(name, name) for name in views],
-            style={"button_width": "auto", "description_width": "initial"},
-        ).add_class("kl-tabs")
+        self.tabs = Tabs({name: each for name, each in pages.VIEWS.items() if name in views}, view)
         self.pickers: dict[str, ipywidgets.ValueWidget] = {}
         self.picture, self.pinned_picture = FigureView(), FigureView()
         self.back = controls.button("◀ back", "The step before")
@@ -86,35 +81,42 @@ class Viewer(ipywidgets.VBox):
         controls.set_visible(self.pinned_picture, False)
         super().__init__([*[self.tabs] * (len(views) > 1), self._picker_row, self._pair])
 
-        self.tabs.observe(lambda change: self._draw(), "value")
+        self.tabs.observe(lambda change: self.draw(), "value")
         self.back.on_click(lambda button: self._step(-1))
         self.forward.on_click(lambda button: self._step(1))
         self.picture.on_click(self._clicked)
+        for picture in (self.picture, self.pinned_picture):
+            picture.on_link(self._follow)
 
-    def show(self, scene: Scene) -> None:
-        # A view opens on the most wasteful access. A knob should show what becomes of that one.
-        if self.pickers.get("access") in self._picker_row.children:
-            self._picks["access"] = self.pickers["access"].value
-        self._scene = scene
-        self._draw()
+    def pin(self, pinned: bool) -> None:
+        self._pinned = self._shown if pinned else None
+        controls.set_visible(self.pinned_picture, pinned)
+        self.draw()
 
-    def pin(self, scene: Scene | None) -> None:
-        self._pinned = scene
-        controls.set_visible(self.pinned_picture, scene is not None)
-        self._draw()
-
-    def _draw(self) -> None:
-        self.picture.busy = self.picture.busy or "Working…"
+    def draw(self) -> None:
+        self.picture.busy = "Working…"
         try:
-            page = self._page(self._scene, _caption("Now", self._scene, self._pinned))
-            with self.picture.hold_sync():
-                self.picture.content, self.picture.busy = page.content, ""
+            self._show(self._scene_now())
+        except KeyboardInterrupt:
+            self._picker_row.children = ()
+            self.picture.show(theme.note(STOPPED, "warning"), theme.link(_AGAIN, "Try again"))
+            self.pinned_picture.show()
+            raise
         finally:
             self.picture.busy = ""
+
+    def _show(self, scene: Scene) -> None:
+        # A view opens on the most wasteful access. A knob should show what becomes of that one.
+        is_new = scene.identity is not self._shown.identity
+        if is_new and self.pickers.get("access") in self._picker_row.children:
+            self._picks["access"] = self.pickers["access"].value
+        self._shown = scene
+        self.tabs.dim(pages.empty_views(scene))
+        page = self._page(scene, _caption("Now", scene, self._pinned))
+        pinned = self._pinned and self._page(self._pinned, _caption("Pinned", self._pinned, scene))
         self._offer(page.choices)
-        pinned = self._pinned and self._page(
-            self._pinned, _caption("Pinned", self._pinned, self._scene)
-        )
+        with self.picture.hold_sync():
+            self.picture.content, self.picture.busy = page.content, ""
         self.pinned_picture.content = pinned.content if pinned else "[]"
 
     def _page(self, scene: Scene, caption: str) -> _Page:
@@ -124,8 +126,7 @@ class Viewer(ipywidgets.VBox):
         opening += _alerts(scene, view)
 
         def make() -> _Page:
-            parts = [] if scene.trace is None else pages.draw(view, scene.trace, pick, scene.main)
-            return _Page(encode([*opening, *parts]), tuple(pick.asked))
+            return _Page(encode([*opening, *pages.draw(view, scene, pick)]), tuple(pick.asked))
 
         try:
             return _cached_page((scene.identity, caption, view, *sorted(picks.items())), make)
@@ -137,16 +138,12 @@ class Viewer(ipywidgets.VBox):
         shown: list[ipywidgets.Widget] = []
         self._syncing = True
         try:
-            for choice in (choice for choice in choices if choice.count > 1):
-                picker = self._picker(choice)
-                with picker.hold_sync():
-                    if choice.labels:
-                        picker.options = choice.labels
-                        picker.index = choice.value
-                    else:
-                        picker.max = choice.count - 1
-                        picker.value = choice.value
-                shown += [picker, self.back, self.forward] if choice.name == "step" else [picker]
+            for choice in choices:
+                if choice.count > 1 or choice.name in self.pickers:
+                    _set(self._picker(choice), choice)
+                if choice.count > 1:
+                    buttons = [self.back, self.forward] * (choice.name == "step")
+                    shown += [self.pickers[choice.name], *buttons]
         finally:
             self._syncing = False
         self._picker_row.children = shown
@@ -161,7 +158,13 @@ class Viewer(ipywidgets.VBox):
     def _picked(self, name: str, value: Any) -> None:
         if not self._syncing:
             self._picks[name] = value
-            self._draw()
+            self.draw()
+
+    def _follow(self, link: str) -> None:
+        if link in self.tabs.options:
+            self.tabs.value = link
+        else:
+            self.draw()
 
     def _step(self, by: int) -> None:
         self.pickers["step"].value += by
@@ -170,6 +173,18 @@ class Viewer(ipywidgets.VBox):
         program = point.get("customdata")
         if self.tabs.value == "tiling" and isinstance(program, int):
             self._picked("program", program)
+
+
+def _set(picker: Any, choice: pages.Choice) -> None:
+    if choice.labels:
+        with picker.hold_sync():
+            picker.options, picker.index = choice.labels, choice.value
+        return
+    # In three messages, none of which leaves the value out of range. The browser would clamp it
+    # and send that back, as if the reader had picked it.
+    picker.max = max(picker.max, choice.count - 1)
+    picker.value = choice.value
+    picker.max = max(choice.count - 1, 1)
 
 
 def _checked(picks: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tools.jupyterlab import REPOSITORY, Notebook, chromium, serve, write_notebook
+from tools.jupyterlab import REPOSITORY
 
 pytestmark = pytest.mark.browser
 
@@ -30,17 +30,9 @@ SLOW_START = "Failed to initialize model"
 ALWAYS_SLOW = "AbortSignal.timeout = () => ({ addEventListener: (_, expire) => expire() }); 0"
 
 
-@pytest.fixture(scope="module")
-def open_notebook(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
+def test_the_histc_notebook_runs_and_a_slider_changes_its_figure(open_notebook, folder):
     (histc,) = (REPOSITORY / "notebooks").glob("*histc*.ipynb")
     shutil.copy(histc, folder / "histc.ipynb")
-    write_notebook(folder / "own.ipynb", KERNEL)
-    with serve(folder) as server, chromium() as browser:
-        yield lambda name: Notebook(browser, server, name)
-
-
-def test_the_histc_notebook_runs_and_a_slider_changes_its_figure(open_notebook):
     notebook = open_notebook("histc.ipynb")
     notebook.run_all()
     page = notebook.page
@@ -61,7 +53,7 @@ def test_the_histc_notebook_runs_and_a_slider_changes_its_figure(open_notebook):
 
 
 def test_a_learner_mends_a_kernel_drags_a_slider_saves_and_reloads(open_notebook):
-    notebook = open_notebook("own.ipynb")
+    notebook = open_notebook("own.ipynb", KERNEL)
     page = notebook.page
     page.evaluate(ALWAYS_SLOW)
     page.add_init_script(ALWAYS_SLOW)
@@ -81,7 +73,8 @@ def test_a_learner_mends_a_kernel_drags_a_slider_saves_and_reloads(open_notebook
     page.wait_for_selector(".kl-figure:has-text('3 programs of')")
 
     notebook.command("docmanager:save")
-    assert len(page.evaluate("jupyterapp.shell.currentWidget.model.toString()")) < 20_000
+    saved = page.evaluate("jupyterapp.shell.currentWidget.model.toString()")
+    assert len(saved) < 100_000  # a still, and neither plotly.js nor any widget's state
     page.reload()
     page.wait_for_selector(".kl-figure:has-text('3 programs of')")
 

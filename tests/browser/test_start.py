@@ -11,7 +11,7 @@ import urllib.request
 import pytest
 
 from lab.cli import main
-from tools.jupyterlab import PATIENCE_MS, REPOSITORY, chromium
+from tools.jupyterlab import PATIENCE_MS, REPOSITORY
 
 
 def address_and_status(log):
@@ -30,7 +30,7 @@ def address_and_status(log):
 
 
 @pytest.mark.browser
-def test_the_printed_address_opens_the_course_and_needs_its_token(tmp_path):
+def test_the_printed_address_opens_the_course_and_needs_its_token(tmp_path, browser):
     main(["init", str(tmp_path / "course")])
     environment = {**os.environ, "HOME": str(tmp_path), "PYTHONPATH": str(REPOSITORY)}
     command = [sys.executable, "-m", "lab", "start", "--no-browser"]
@@ -39,8 +39,7 @@ def test_the_printed_address_opens_the_course_and_needs_its_token(tmp_path):
     try:
         address, status = address_and_status(tmp_path / "log")
         assert status == 403
-        with chromium() as browser:
-            page = browser.new_page()
+        with browser.new_page() as page:
             page.set_default_timeout(PATIENCE_MS)
             page.goto(address)
             page.locator(".jp-DirListing-item").first.dblclick()

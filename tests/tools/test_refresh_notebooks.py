@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("nbclient")
 pytest.importorskip("playwright")
 
-from tools.refresh_notebooks import refresh
+from tools.refresh_notebooks import FOLDED, fold_answers, refresh
 
 
 def written(folder, code):
@@ -26,6 +26,19 @@ def test_a_notebook_that_fails_or_names_a_local_path_is_left_as_it_was(tmp_path,
     before = path.read_bytes()
     assert said in refresh(path)
     assert path.read_bytes() == before
+
+
+def test_only_the_outputs_that_answer_a_prediction_are_folded():
+    def answer():
+        return nbformat.v4.new_code_cell(outputs=[nbformat.v4.new_output("stream", text="3")])
+
+    predict, prose = map(nbformat.v4.new_markdown_cell, ["**Predict:** how many?", "Three."])
+    cells = [answer(), predict, answer(), answer(), prose, answer()]
+    fold_answers(nbformat.v4.new_notebook(cells=cells))
+    folded = [index for index, cell in enumerate(cells) if cell.metadata.get("jupyter")]
+    assert folded == [2, 3]
+    assert cells[2].outputs[0].data == {"text/markdown": FOLDED}
+    assert cells[2].outputs[1].text == "3"
 
 
 @pytest.mark.browser

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from lab.widgets.figure import encode
+from lab.views.document import encode
 
 
 @triton.jit

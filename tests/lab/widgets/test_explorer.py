@@ -147,6 +147,53 @@ def test_an_edited_kernel_is_traced_again_even_for_a_setting_already_seen(monkey
     assert "edited_kernel" in seen(explorer)
 
 
+def test_a_slider_is_never_sent_a_value_and_a_range_together(monkeypatch):
+    explorer = lab.explore(double, torch.ones(150), view="masks")
+    sent = []
+    monkeypatch.setattr(explorer.controls["program"], "_send", lambda msg, **_: sent.append(msg))
+    for block in (16, 64):
+        explorer.controls["BLOCK"].value = block
+    assert [each["state"] for each in sent] == [{"max": 9}, {"value": 9}, {"value": 2}, {"max": 2}]
+
+
+@pytest.mark.parametrize("stopped", ["lab.widgets.explorer.trace", "lab.widgets.pages.draw"])
+def test_a_stopped_move_leaves_no_old_picture_and_is_tried_again(monkeypatch, stopped):
+    def stop(*args):
+        raise KeyboardInterrupt
+
+    explorer = lab.explore(double, torch.ones(150))
+    with monkeypatch.context() as patch:
+        patch.setattr(stopped, stop)
+        with pytest.raises(KeyboardInterrupt):
+            explorer.controls["BLOCK"].value = 64
+    assert "Stopped" in seen(explorer)
+    assert not figures(explorer._viewer.picture.parts)
+    explorer.controls["view"].value = "masks"
+    assert "of 64" in seen(explorer)
+
+
+def test_tabs_with_nothing_to_show_are_dimmed():
+    def dimmed(explorer):
+        groups = explorer.controls["view"].children
+        tabs = [tab for group in groups for tab in zip(group.options, group.tooltips, strict=True)]
+        return {name for name, tooltip in tabs if "Nothing to show" in tooltip}
+
+    assert dimmed(lab.explore(double, torch.ones(70))) >= {"findings", "divergence", "contention"}
+    assert not dimmed(lab.explore("gcd")) & {"divergence", "tiling"}
+    assert "findings" not in dimmed(lab.explore(double, torch.ones(70), slack=2))
+
+
+def test_knobs_that_get_no_slider_by_their_names_are_told_of_space():
+    def launch(x, BM=32, num_warps=4):
+        return double(x, BLOCK=BM, num_warps=num_warps)
+
+    x = torch.ones(70)
+    assert "space={'BM': [32, 64]}" in seen(lab.explore(launch, x))
+    assert "space=" in seen(lab.explore(lambda x: double(x), x))
+    assert "space=" not in seen(lab.explore(launch, x, space={"BM": [32, 64]}))
+    assert "space=" not in seen(lab.explore(double, x))
+
+
 def test_stepping_goes_forwards_and_back():
     explorer = lab.explore(double, torch.ones(70), view="steps")
     explorer._viewer.forward.click()

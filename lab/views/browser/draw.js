@@ -1,0 +1,148 @@
+// Draws a list of parts: HTML strings, and plotly figures, which are updated in place.
+// Whoever loads plotly.js resolves this, once for the whole page.
+const shared = (globalThis.kernelLab ??= Promise.withResolvers());
+
+const UNSEEN_WIDTH = 848; // of a view that has never been laid out
+const CONFIG = {
+  displaylogo: false,
+  typesetMath: false,
+  showTips: false,
+  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+};
+
+// Views draw one at a time, with a paint between, so the picture never waits for the timing chart.
+function inTurn(work) {
+  const done = (shared.queue ?? Promise.resolve()).then(work);
+  shared.queue = done.then(nextPaint, nextPaint);
+  return done;
+}
+
+function nextPaint() {
+  return new Promise((resolve) => {
+    requestAnimationFrame(() => setTimeout(resolve, 1));
+    setTimeout(resolve, 250); // a hidden tab has no frames
+  });
+}
+
+function element(parent, className) {
+  const child = parent.appendChild(document.createElement("div"));
+  child.className = className;
+  return child;
+}
+
+function spokenTitle(slot) {
+  const lines = [...slot.querySelectorAll(".gtitle .line")].map((line) => line.textContent);
+  return lines.join(" ") || slot.querySelector(".gtitle")?.textContent || "figure";
+}
+
+// Keeps `el` showing `content()`, which is the parts as JSON. The first figure is made no taller
+// than `room(slot)`.
+function mount(el, { content, room = () => Infinity, clicked = () => {} }) {
+  el.classList.add("kl-view");
+  const status = element(el, "kl-status");
+  const page = element(el, "kl-parts");
+  status.setAttribute("role", "status");
+  let drawing = false;
+  let stale = false;
+  let width = 0;
+
+  function remove(slot) {
+    if (slot.data) globalThis.Plotly.purge(slot);
+    slot.remove();
+  }
+
+  function slotFor(index, className) {
+    const old = page.children[index];
+    if (old?.classList.contains(className)) return old;
+    const slot = element(page, className);
+    if (old) {
+      old.before(slot);
+      remove(old);
+    }
+    return slot;
+  }
+
+  function drawHtml(slot, text) {
+    if (slot.drawn === text) return;
+    slot.innerHTML = slot.drawn = text;
+    for (const line of slot.querySelectorAll(".kl-source .kl-focus")) {
+      const listing = line.closest(".kl-source");
+      listing.scrollTop = line.offsetTop - listing.clientHeight / 2;
+    }
+  }
+
+  async function drawFigure(slot, { data, layout = {} }, index, isFirst) {
+    const color = getComputedStyle(el.isConnected ? el : document.body).color;
+    width = page.clientWidth || width;
+    if (width) fit({ data, layout }, width, isFirst ? room(slot) : Infinity);
+    const key = JSON.stringify([data, layout, color]);
+    slot.style.minHeight = `${layout.height ?? 0}px`;
+    if (!width || slot.drawn === key) return;
+    const Plotly = await shared.promise;
+    const isNew = !slot.data;
+    const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#888", activecolor: color };
+    await Plotly.react(slot, data, { ...layout, modebar, font: { ...layout.font, color } }, CONFIG);
+    slot.drawn = key;
+    slot.setAttribute("role", "figure");
+    slot.setAttribute("aria-label", spokenTitle(slot));
+    if (isNew) {
+      slot.on("plotly_click", ({ points: [{ curveNumber, x, y, customdata }] }) =>
+        clicked({ part: index, curve: curveNumber, x, y, customdata }),
+      );
+    }
+  }
+
+  async function drawParts(parts) {
+    [...page.children].slice(parts.length).forEach(remove);
+    const first = parts.find((part) => typeof part !== "string");
+    for (const [index, part] of parts.entries()) {
+      if (typeof part === "string") drawHtml(slotFor(index, "kl-html"), part);
+      else await drawFigure(slotFor(index, "kl-figure"), part, index, part === first);
+    }
+  }
+
+  // Changes that arrive during a draw collapse into one more draw, of the newest.
+  async function draw() {
+    stale = true;
+    if (drawing) return;
+    drawing = true;
+    try {
+      while (stale) {
+        stale = false;
+        const parts = JSON.parse(content());
+        if (parts.every((part) => typeof part === "string")) await drawParts(parts);
+        else await inTurn(() => drawParts(parts));
+      }
+      el.dataset.draws = Number(el.dataset.draws ?? 0) + 1;
+    } catch (error) {
+      status.textContent = `This view could not be drawn: ${error.message}`;
+    } finally {
+      drawing = false;
+    }
+  }
+
+  function checkWidth(otherwise = 0) {
+    const now = page.clientWidth || width || otherwise;
+    if (now === width) return;
+    width = now;
+    requestAnimationFrame(draw);
+  }
+
+  const resized = new ResizeObserver(() => checkWidth());
+  resized.observe(page);
+  draw();
+
+  return {
+    draw,
+    drawUnseen: () => checkWidth(UNSEEN_WIDTH),
+    // While not empty, the text is shown over the dimmed parts.
+    say(text) {
+      status.textContent = text;
+      el.setAttribute("aria-busy", Boolean(text));
+    },
+    remove() {
+      resized.disconnect();
+      [...page.children].forEach(remove);
+    },
+  };
+}

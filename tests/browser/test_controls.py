@@ -1,0 +1,178 @@
+"""The picture is of the setting that the controls show, whatever was done to them."""
+
+import random
+
+import pytest
+
+pytestmark = pytest.mark.browser
+
+OPENING = """
+import time, torch, lab
+from tests.lab.views.samples import double
+
+def slow_once(x, BLOCK=32, naps=[60]):
+    time.sleep(naps.pop() if BLOCK == 64 and naps else 0)
+    return double(x, BLOCK=BLOCK)
+
+def opened_at(shown):
+    fresh = lab.explore("histc", variant=shown.pop("rung"), view=shown.pop("view"))
+    for label, text in shown.items():
+        (control,) = [
+            each for each in fresh.controls.values() if getattr(each, "description", "") == label
+        ]
+        setattr(control, *("label", text) if hasattr(control, "label") else ("value", int(text)))
+    return fresh
+"""
+CONTROLS = """(panel) => Object.fromEntries([
+    ...[...panel.querySelectorAll(".widget-slider, .widget-dropdown")].map((control) => [
+        control.querySelector(".widget-label").textContent,
+        control.querySelector(".widget-readout, option:checked").textContent.trim(),
+    ]),
+    ["view", [...panel.querySelectorAll(".kl-tabs .mod-active")].map((tab) => tab.innerText) + ""],
+])"""
+PICTURE = """(panel) => [...panel.querySelectorAll(".kl-row .kl-html, .kl-pair .kl-parts > *")].map(
+    (part) => part.data ? [part.ariaLabel, part.data.map(({x, y, z}) => [x, y, z])] : part.innerText
+)"""
+
+
+@pytest.fixture(scope="module")
+def notebook(open_notebook):
+    notebook = open_notebook("controls.ipynb", OPENING, "", "")
+    notebook.run_cell(0)
+    yield notebook
+    notebook.close()
+
+
+def shown(notebook, code, cell=1):
+    notebook.run_cell(cell, code)
+    panel = notebook.page.locator(".jp-Cell").nth(cell).locator(".kl-panel")
+    panel.scroll_into_view_if_needed()
+    panel.locator(".kl-pair .kl-parts > *").first.wait_for()
+    notebook.settle()
+    return panel
+
+
+def drag(page, handle, *distances):
+    handle.hover()
+    box = handle.bounding_box()
+    page.mouse.down()
+    for distance in distances:
+        page.mouse.move(box["x"] + distance, box["y"], steps=4)
+    page.mouse.up()
+
+
+def test_a_slider_whose_range_changes_keeps_to_the_picture(notebook):
+    panel = shown(notebook, 'lab.explore("histc", config={"BLOCK": 1024}, view="masks")')
+    for key, last in [("ArrowLeft", 9), ("ArrowRight", 4), ("ArrowLeft", 9)]:
+        panel.get_by_role("slider", name="BLOCK").press(key)
+        notebook.settle()
+        assert panel.evaluate(CONTROLS)["program"] == str(last)
+        assert f"program {last}" in panel.evaluate(PICTURE)[-1][0].lower()
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_after_a_random_walk_it_is_as_a_fresh_explorer_would_be(notebook, seed):
+    page, chance = notebook.page, random.Random(seed)
+    panel = shown(notebook, 'lab.explore("histc", view="masks")')
+
+    def move():
+        kind = chance.choice(["key", "drag", "drag", "list", "tab"])
+        if kind == "tab":
+            name = chance.choice(["tiling", "masks", "steps", "contention", "histogram"])
+            panel.get_by_role("button", name=name).click()
+        elif kind == "list":
+            label = chance.choice(["rung", "dtype", "kind of data", "timed on"])
+            panel.get_by_label(label, exact=True).press(chance.choice(["ArrowUp", "ArrowDown"]))
+        else:
+            # The view's own sliders come and go, so the hand waits for them.
+            name = chance.choice(["BLOCK", "BLOCK", "length", "bins", "program", "step"])
+            if name in ("program", "step"):
+                notebook.settle()
+            if not (handle := panel.get_by_role("slider", name=name)).count():
+                return
+            if kind == "key":
+                handle.press(chance.choice(["ArrowLeft", "ArrowRight", "Home", "End"]))
+            else:
+                drag(page, handle, chance.randint(-90, 90), chance.randint(-60, 60))
+
+    for _ in range(4):
+        for _ in range(6):
+            move()
+        notebook.settle()
+        setting, picture = panel.evaluate(CONTROLS), panel.evaluate(PICTURE)
+        fresh = shown(notebook, f"opened_at({setting!r})", cell=2)
+        assert fresh.evaluate(CONTROLS) == setting
+        assert fresh.evaluate(PICTURE) == picture, setting
+    notebook.run_cell(2, "pass")
+
+
+def test_stop_takes_the_old_picture_away_and_offers_to_try_again(notebook):
+    panel = shown(notebook, "lab.explore(slow_once, torch.ones(100))")
+    panel.get_by_role("slider", name="BLOCK").press("ArrowRight")
+    panel.locator(".kl-pair [aria-busy=true]").wait_for()
+    notebook.page.wait_for_timeout(500)
+    notebook.command("notebook:interrupt-kernel")
+    panel.get_by_text("Stopped before").wait_for()
+    assert not panel.locator(".kl-pair .kl-figure").count()
+    panel.get_by_role("button", name="Try again").click()
+    panel.locator(".kl-figure:has-text('2 programs')").wait_for()
+
+
+def test_keys_work_the_controls_and_not_the_notebook(notebook):
+    panel = shown(notebook, 'lab.explore("histc")')
+    panel.get_by_label("dtype").focus()
+    for key in ("ArrowDown", "ArrowDown", "ArrowUp", "a"):  # to JupyterLab, "a" adds a cell
+        notebook.page.keyboard.press(key)
+    panel.get_by_role("button", name="source").focus()
+    for key in ("ArrowRight", "ArrowLeft", "ArrowLeft", "ArrowLeft"):
+        notebook.page.keyboard.press(key)
+        notebook.settle()
+    setting = panel.evaluate(CONTROLS)
+    assert setting["dtype"] == panel.get_by_label("dtype").locator("option").nth(1).inner_text()
+    assert setting["view"] == "masks"
+    assert notebook.page.locator(".jp-Cell").count() == 3
+
+
+# How far the main picture hangs below the screen, and the labels that are cut off or collide.
+FAULTS = """(panel) => {
+    const box = (node) => node.getBoundingClientRect();
+    const figures = [...panel.querySelectorAll(".kl-figure")];
+    const screen = panel.closest(".jp-WindowedPanel-outer").clientHeight;
+    const over = box(panel.querySelector(".kl-pair .kl-figure")).bottom - box(panel).top - screen;
+    const faults = over > 0 ? [`${over} pixels too tall`] : [];
+    for (const figure of figures) {
+        const labels = [...figure.querySelectorAll("svg text")].filter((label) => box(label).width);
+        labels.forEach((label, index) => {
+            const a = box(label);
+            if (a.left < box(figure).left - 1 || a.right > box(figure).right + 1)
+                faults.push(`cut off: ${label.textContent}`);
+            for (const other of labels.slice(0, index)) {
+                const b = box(other);
+                const across = Math.min(a.right, b.right) - Math.max(a.left, b.left);
+                const down = Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top);
+                if (across > 1 && down > 3)
+                    faults.push(`${label.textContent} | ${other.textContent}`);
+            }
+        });
+    }
+    return faults;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("op", "variant", "views"),
+    [
+        ("histc", "shared_counters", ["tiling", "steps", "histogram", "coalescing", "compiler"]),
+        ("euclidean_dist", "tensor_cores", ["tiling", "masks", "reuse"]),
+    ],
+)
+def test_it_fits_a_projector_pinned_or_not(notebook, op, variant, views):
+    panel = shown(notebook, f"lab.explore({op!r}, variant={variant!r})")
+    faults = {}
+    for pinned in (False, True):
+        for view in views:
+            panel.get_by_role("button", name=view).click()
+            notebook.settle()
+            faults[view, pinned] = panel.evaluate(FAULTS)
+        panel.get_by_role("button", name="pin").click()
+    assert {where: found for where, found in faults.items() if found} == {}
