@@ -97,7 +97,7 @@ class FigureView(ipywidgets.VBox):
 
     def on_click(self, callback: Callable[[dict[str, Any]], None]) -> None:
         """Call back with a clicked point: its `part`, `curve`, `x`, `y` and `customdata`."""
-        self.on_msg(lambda _view, sent, _buffers: "part" in sent and callback(sent))
+        self.on_msg(lambda _view, sent, _buffers: "view" in sent or callback(sent))
 
     def on_link(self, callback: Callable[[str], None]) -> None:
         """Call back with the name of the view that a clicked `theme.link` leads to."""
