@@ -5,8 +5,8 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lab.analysis.comparison import compare as compare
     from lab.analysis.compiler.reporting import compile_report as compile_report
+    from lab.analysis.diagnosis import compare as compare
     from lab.analysis.forecast.forecasting import forecast as forecast
     from lab.analysis.tracing.spot_check import spot_check as spot_check
     from lab.analysis.tracing.tracer import trace as trace
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # `kernel-lab doctor` starts even where torch does not.
 _HOMES = {
     "compile_report": "lab.analysis.compiler.reporting",
-    "compare": "lab.analysis.comparison",
+    "compare": "lab.analysis.diagnosis",
     "forecast": "lab.analysis.forecast.forecasting",
     "spot_check": "lab.analysis.tracing.spot_check",
     "virtual_gpu": "lab.analysis.virtual_gpu",
@@ -65,7 +65,7 @@ def _display(data: Any) -> None:
 # These are plain data from below the widgets, so IPython is told here how to draw them.
 _DRAWN = {
     "Trace": "lab.analysis.tracing.trace",
-    "Comparison": "lab.analysis.comparison",
+    "Comparison": "lab.analysis.diagnosis",
     "Forecast": "lab.analysis.forecast.results",
 }
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):

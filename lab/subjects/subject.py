@@ -10,8 +10,9 @@ from typing import Any, Self
 import kernels
 from kernels.variants import Ladder, Variant
 from lab.analysis.comparison import Check, like_reference
+from lab.analysis.copies import moved
 from lab.subjects.fingerprint import fingerprint, released_fingerprint
-from lab.subjects.workloads import Args, Workload, copy_floor, moved, tensor_bytes, workloads_in
+from lab.subjects.workloads import Args, Workload, copy_floor, tensor_bytes, workloads_in
 
 # Sweep files hold hashes that took in this text of the first release's own helpers.
 _RELEASED = json.loads(Path(__file__).with_name("released_texts.json").read_text())

@@ -16,12 +16,13 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernels.variants import Refused
 from lab.analysis.compiler.reporting import compile_report
+from lab.analysis.copies import moved
 from lab.analysis.tracing.limits import TooLarge
 from lab.analysis.tracing.tracer import trace
 from lab.executor import tensors_in
 from lab.executor.cards import Card
 from lab.subjects.subject import Subject
-from lab.subjects.workloads import Args, moved
+from lab.subjects.workloads import Args
 from lab.tuning.measurements import Baseline, Resources, Status, Timing, Trial
 from lab.tuning.plan import Parcel
 from lab.tuning.timer import time_call, time_torch

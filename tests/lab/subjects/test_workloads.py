@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lab.subjects.workloads import moved
+from lab.analysis.copies import moved
 
 BIG = torch.arange(2**20, dtype=torch.float32)
 

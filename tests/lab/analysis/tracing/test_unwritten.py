@@ -165,3 +165,18 @@ def test_a_tail_past_a_returned_count_is_only_a_note(result, is_tail):
     trace = lab.trace(result)
     kinds = [each.kind for each in trace.findings], [each.kind for each in trace.notes]
     assert kinds == (([], ["unwritten"]) if is_tail else (["uninitialised"], []))
+
+
+def test_torch_compile_leaves_the_lab_alone_and_still_works_afterwards():
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    wave = torch.compile(lambda x: (x.sin() + 1).cos(), backend=backend, fullgraph=True)
+    trace = lab.trace(lambda: wave(half()))
+    assert [finding.kind for finding in trace.findings] == ["uninitialised"]
+    assert graphs == []
+    wave(torch.ones(8))
+    assert len(graphs) == 1
