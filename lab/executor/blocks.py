@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from lab.executor.cards import current_card
 from lab.executor.formats import (
+    E2M1_VALUES,
     HELD,
     STORED,
     fit,
@@ -14,12 +16,14 @@ from lab.executor.formats import (
     signed,
     spread,
     to_stored,
+    unsigned,
 )
 from lab.executor.internals.frontend import HISTOGRAM_WRAPS
 from lab.executor.ir import Op
 
 WARP = 32
 _TF32, _TF32X3, _BF16X3 = "0", "1", "3"  # values of a dot's inputPrecision
+_E2M1, _FP16 = "4", "6"  # of a scaled dot's element types
 
 
 def bind(op: Op) -> Callable[..., np.ndarray] | None:
@@ -123,6 +127,46 @@ def _dot(op: Op, a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
     return fit(total + (product.astype(np.int64) if result == "i32" else product), result)
 
 
+def _dot_scaled(
+    op: Op, a: np.ndarray, b: np.ndarray, total: np.ndarray, *scales: np.ndarray
+) -> np.ndarray:
+    a, b, _, *given = whole(op, a, b, total, *scales)
+    scaled, kinds = iter(given), iter(op.inputs[3:])
+    formats = op.attributes["a_elem_type"], op.attributes["b_elem_type"]
+    sides = zip((a, b.swapaxes(-1, -2)), op.inputs, formats, ("lhs", "rhs"), strict=False)
+    factors = []  # each with the shared axis last, as the scales have it
+    for (x, kind, form, side), has_scale in zip(
+        sides, op.integers("operandSegmentSizes")[3:], strict=True
+    ):
+        if form == _E2M1:
+            x = _unpacked(x, -2 if op.attributes.get(f"{side}_k_pack") == "false" else -1)
+        else:
+            x = numeric(x, kind.element).astype(np.float32)
+        if has_scale:
+            scale = _scale(next(scaled), next(kinds).element)
+            x = x * np.repeat(scale, x.shape[-1] // scale.shape[-1], axis=-1)
+            if current_card().capability < 100:  # with no such instruction, it scales in 16 bits
+                x = fit(x, "f16" if _FP16 in formats else "bf16").astype(np.float32)
+        factors.append(x)
+    return fit(total + factors[0] @ factors[1].swapaxes(-1, -2), op.outputs[0].element)
+
+
+def _unpacked(pairs: np.ndarray, axis: int) -> np.ndarray:
+    """The lower four bits hold the first of each pair."""
+    codes = np.stack([unsigned(pairs) & 15, unsigned(pairs) >> 4], axis)
+    shape = list(pairs.shape)
+    shape[axis] *= 2
+    return E2M1_VALUES[codes].reshape(shape)
+
+
+def _scale(x: np.ndarray, element: str) -> np.ndarray:
+    """An integer is an exponent alone."""
+    if element != "i8":
+        return numeric(x, element)
+    powers = np.ldexp(np.float32(1), unsigned(x).astype(np.int32) - 127)
+    return np.where(x == -1, np.float32(np.nan), powers)
+
+
 def _cut_to_tf32(x: np.ndarray) -> np.ndarray:
     """Tensor cores ignore a float32's last 13 bits."""
     return (x.view(np.int32) & -0x2000).view(np.float32)
@@ -159,4 +203,5 @@ _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "addptr": _advance_pointer,
     "histogram": _histogram,
     "dot": _dot,
+    "dot_scaled": _dot_scaled,
 }

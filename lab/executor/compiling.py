@@ -94,6 +94,13 @@ def _signature(kind: Any, value: Any) -> object:
 
 
 def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source]) -> Plan:
+    if dependencies.functions[0].is_gluon():
+        raise Fault(
+            "unsupported",
+            "The CPU executor cannot run a Gluon kernel, which manages its own threads and memory.",
+            "This is no mistake. lab.compile_report describes the kernel; run it on a GPU.",
+            definition_of(dependencies.functions[0]),
+        )
     moved = {key: at for f in dependencies.functions for key, at in misplaced_calls(f)}
 
     def locate(file: str, line: int, column: int) -> Site | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lab.executor import accesses, ptx, tiles
+from lab.executor import accesses, assembly, ptx, tiles
 from lab.executor.blocks import whole
 from lab.executor.formats import numeric, spread, to_stored, unsigned
 from lab.executor.frames import Frame
@@ -68,6 +68,11 @@ def _gather(frame: Frame, op: Op, *values: np.ndarray) -> np.ndarray:
     return np.take_along_axis(source, index, axis)
 
 
+def _inline_asm(frame: Frame, op: Op, *operands: np.ndarray) -> np.ndarray | list[np.ndarray]:
+    compute = assembly.bind(op)
+    return compute(*operands) if compute else ptx.run(frame, op, *operands)
+
+
 def _assert(frame: Frame, op: Op, holds: np.ndarray) -> None:
     run = frame.batch.run
     # Without debug=True a GPU skips assertions. So does a plain call, but a trace wants to know.
@@ -121,7 +126,7 @@ def _printed_lines(frame: Frame, op: Op, values: tuple[np.ndarray, ...]) -> Iter
 
 
 def _nothing(frame: Frame, op: Op) -> None:
-    """A block's lanes move together here, so a barrier has nothing to wait for."""
+    """A block's lanes move together here, and launches in turn, so nothing is waited for."""
 
 
 # These take their first operand as it is, which may be an offsets.Sum.
@@ -135,6 +140,8 @@ POINTER_OPS: dict[str, Callable[..., Any]] = {
     "descriptor_load": tiles.load_descriptor,
     "descriptor_store": tiles.store_descriptor,
     "descriptor_reduce": tiles.reduce_descriptor,
+    "descriptor_gather": tiles.gather_descriptor,
+    "descriptor_scatter": tiles.scatter_descriptor,
 }
 OTHER_OPS: dict[str, Callable[..., Any]] = {
     "get_program_id": _program_id,
@@ -146,7 +153,9 @@ OTHER_OPS: dict[str, Callable[..., Any]] = {
     "advance": tiles.advance,
     "split": lambda frame, op, x: [x[..., 0], x[..., -1]],
     "gather": _gather,
-    "elementwise_inline_asm": ptx.run,
+    "elementwise_inline_asm": _inline_asm,
+    "grid_dependency_wait": _nothing,
+    "grid_dependency_launch_dependents": _nothing,
     "assert": _assert,
     "assume": _assert,
     "print": _print,

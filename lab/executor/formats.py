@@ -27,6 +27,8 @@ HELD: dict[str, np.dtype] = {
 STORED = HELD | {"bf16": np.dtype(np.uint16)}
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 FP8 = ("f8E4M3FN", "f8E5M2")
+# By code, the four-bit floats. They come two to a byte, and only as an operand of something else.
+E2M1_VALUES = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).ravel().astype(np.float32)
 
 # The element types of torch's dtypes, where the name alone does not give a NumPy dtype.
 NOT_IN_NUMPY = {"bfloat16": "bf16", "float8_e4m3fn": "f8E4M3FN", "float8_e5m2": "f8E5M2"}

@@ -108,7 +108,7 @@ def _cost(block: Block) -> Cost:
         if op.compute is None or not op.outputs:
             continue
         lanes = op.outputs[0].lanes
-        if op.name == "dot":
+        if op.name in ("dot", "dot_scaled"):
             cost.dot += 2 * lanes * op.inputs[0].shape[-1]
         elif op.name in _INTEGER or op.name in _FLOATING:
             if "f" in op.outputs[0].element:

@@ -71,6 +71,32 @@ def reduce_descriptor(
     accesses.atomic(frame, op, target, operation, pointers, mask, values)
 
 
+def gather_descriptor(
+    frame: Frame, op: Op, tile: np.ndarray, rows: np.ndarray, column: np.ndarray
+) -> np.ndarray:
+    target, pointers, mask = _row_lanes(frame, op, tile, rows, column)
+    return accesses.load(frame, op, target, pointers, mask, _padding(target, tile[:, 1] != 0))
+
+
+def scatter_descriptor(
+    frame: Frame, op: Op, tile: np.ndarray, rows: np.ndarray, column: np.ndarray, values: np.ndarray
+) -> None:
+    target, pointers, mask = _row_lanes(frame, op, tile, rows, column)
+    accesses.store(frame, op, target, pointers, values, mask)
+
+
+def _row_lanes(
+    frame: Frame, op: Op, tile: np.ndarray, rows: np.ndarray, column: np.ndarray
+) -> tuple[Type, np.ndarray, np.ndarray]:
+    """The descriptor's block is one row, which is taken at each of the `rows`."""
+    row, pointers, _ = _descriptor_lanes(frame, op, tile, (np.zeros(1, np.int64), column))
+    _, _, height, width, stride = tile.T[:5, :, None, None]
+    rows, columns = rows[:, :, None], column[:, None, None] + np.arange(row.shape[1])
+    mask = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    target = row._replace(shape=(*op.inputs[1].shape, row.shape[1]))
+    return target, pointers + rows * stride * STORED[row.pointee].itemsize, mask
+
+
 def _moved(tile: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
     by = np.stack(np.broadcast_arrays(*steps), axis=-1)
     return tile + np.pad(by, ((0, 0), (tile.shape[1] - len(steps), 0)))

@@ -67,6 +67,10 @@ def specialise(kernel: Any, bound: Bound, **overrides: Any) -> tuple[Any, Any]:
     options, *signature = kernel._pack_args(
         backend_of(current_card()), settings, bound.named, bound.kinds, bound.options
     )
+    if kernel.is_gluon():
+        from triton.experimental.gluon._runtime import GluonASTSource
+
+        return GluonASTSource(kernel, *signature), options
     return ASTSource(kernel, *signature), options
 
 

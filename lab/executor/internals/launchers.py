@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.language import target_info
+from triton.language import semantic, target_info
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
@@ -19,7 +19,7 @@ UNUSABLE = OutOfResources, CompileTimeAssertionFailure, PTXASError  # an autotun
 
 
 class _Drivers:
-    """What `tl.target_info` asks in place of Triton's driver."""
+    """What the front end asks about its target, in place of Triton's driver."""
 
     def __init__(self, real: Any, stands_in: Callable[[], bool]) -> None:
         self._real, self._stands_in = real, stands_in
@@ -41,10 +41,11 @@ def replace_launchers(
     originals = JITFunction.run, Autotuner.run, target_info.driver
     JITFunction.run = lambda self, /, *args, **named: launch(originals[0], self, args, named)
     Autotuner.run = lambda self, /, *args, **named: autotune(originals[1], self, args, named)
-    target_info.driver = _Drivers(originals[2], stands_in)
+    semantic.driver = target_info.driver = _Drivers(originals[2], stands_in)
 
     def undo() -> None:
         JITFunction.run, Autotuner.run, target_info.driver = originals
+        semantic.driver = target_info.driver
 
     return undo
 
