@@ -41,6 +41,8 @@ def influenced(
         return _RULES[op.name](op, operands, flags)
     if op.name in EXTREMES and not arbitrary:
         return _unless_settled(flags, lambda i: dense(operands[i]) == dense(results[0]))
+    if op.name == "cmpf" and op.operands[0] == op.operands[1] and not arbitrary:
+        return None  # x != x asks only whether it is NaN
     lanes = union(flags)
     if lanes is None or op.name == "split":
         return lanes

@@ -27,8 +27,8 @@ def plan(module: Module) -> Plan:
     ops = [op for function in module.functions.values() for op in walk(function)]
     for op in ops:
         _bind(op)
-        if op.name == "for":
-            _find_accumulators(op.regions[0][ENTRY])
+        if op.name in ("for", "while"):
+            _find_accumulators(op.regions[-1][ENTRY])
     for function in module.functions.values():
         _find_uses(function)
         _find_lifetimes(function)
@@ -76,7 +76,8 @@ def _find_uses(region: Region) -> set[str]:
 
 
 def _find_accumulators(body: Block) -> None:
-    replaced = dict(zip(body.ops[-1].operands, body.parameters[1:], strict=False))
+    # From the end, since a for loop's first parameter is its counter.
+    replaced = dict(zip(body.ops[-1].operands[::-1], body.parameters[::-1], strict=False))
     for op in body.ops:
         if op.results and replaced.get(op.results[0]) in op.operands:
             op.accumulator = op.operands.index(replaced[op.results[0]])

@@ -1,7 +1,8 @@
 """What the kinds of note share: a doubt about some lanes becomes a note when they are stored."""
 
+import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -103,11 +104,17 @@ class NoteCheck(Check):
         for doubt in self.doubts.values():
             if isinstance(doubt, Doubt) and (note := doubt.as_note(launch, number)):
                 first = notes.get(line := line_of(note.site))
-                notes[line] = merged(first, note) if first else note
+                notes[line] = _merged(first, note) if first else note
         return list(notes.values())
 
 
-def merged(first: Note, second: Note) -> Note:
+def with_others(notes: Sequence[Note], opening: str) -> Note:
+    """The first note, standing for all, with a sentence that lists the others' lines."""
+    note, lines = functools.reduce(_merged, notes), ", ".join(str(x.line) for x in notes[1:])
+    return replace(note, problem=f"{note.problem} {opening} line{'s' * (len(notes) > 2)} {lines}.")
+
+
+def _merged(first: Note, second: Note) -> Note:
     steers = first.steers or second.steers
     return replace(first, reached=first.reached + second.reached, steers=steers)
 

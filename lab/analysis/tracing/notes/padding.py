@@ -1,5 +1,8 @@
 """Notes on the masked lanes of a load: undefined ones, and those that change a reduction."""
 
+from collections.abc import Hashable
+from dataclasses import replace
+
 import numpy as np
 
 from lab.analysis.tracing.notes.doubts import (
@@ -9,6 +12,8 @@ from lab.analysis.tracing.notes.doubts import (
     NoteCheck,
     at_line,
     example,
+    line_of,
+    with_others,
 )
 from lab.analysis.tracing.trace import Launch
 from lab.executor import (
@@ -54,7 +59,18 @@ class MaskedLanes(NoteCheck):
         for cause in list(self.doubts.values()):
             if isinstance(cause, _Padding):
                 self.doubts.update({(cause, key): x for key, x in cause.effects.items()})
-        return super().of_launch(launch, number)
+        groups: dict[Hashable, list[Note]] = {}
+        for note in super().of_launch(launch, number):
+            groups.setdefault(line_of(note.other_site or note.site), []).append(note)
+        return [_as_one(notes) for notes in groups.values()]
+
+
+def _as_one(notes: list[Note]) -> Note:
+    """Where several loads change one reduction, that is the line to mend."""
+    if len(notes) == 1:
+        return notes[0]
+    note = with_others(notes, f"The first load is{at_line(notes[0].site)}; the same goes for")
+    return replace(note, site=note.other_site or note.site, other_site=note.site)
 
 
 class _Undefined(Doubt):

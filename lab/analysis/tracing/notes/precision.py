@@ -1,14 +1,12 @@
 """Notes on digits that are lost: to TF32 in a dot, and to half precision in a long sum."""
 
-import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
 from cachetools import LRUCache
 
-from lab.analysis.tracing.launch_log import LaunchLog
-from lab.analysis.tracing.limits import MOST_ELEMENTS
-from lab.analysis.tracing.notes.doubts import Doubt, Note, NoteCheck, example, merged
+from lab.analysis.tracing.launch_log import MOST_VALUES, LaunchLog
+from lab.analysis.tracing.notes.doubts import Doubt, Note, NoteCheck, example, with_others
 from lab.analysis.tracing.trace import Launch
 from lab.executor import (
     Buffer,
@@ -50,11 +48,7 @@ class TensorFloat(NoteCheck):
     def of_launch(self, launch: Launch, number: int) -> list[Note]:
         """One note for all the dots of a kernel, which share their cause and their remedy."""
         notes = super().of_launch(launch, number)
-        if len(notes) < 2:
-            return notes
-        note, lines = functools.reduce(merged, notes), ", ".join(str(n.line) for n in notes[1:])
-        also = f"The same goes for line{'s' * (len(notes) > 2)} {lines}."
-        return [replace(note, problem=f"{note.problem} {also}")]
+        return [with_others(notes, "The same goes for")] if len(notes) > 1 else notes
 
 
 def _rounded_to_tf32(step: Computation) -> Doubt:
@@ -133,7 +127,7 @@ class HalfSums(NoteCheck):
 
     def accessed(self, event: MemoryEvent) -> None:
         buffer = event.buffer
-        if event.element not in _HALVES or event.kind == "load" or buffer.span > MOST_ELEMENTS:
+        if event.element not in _HALVES or event.kind == "load" or buffer.span > MOST_VALUES:
             return
         if event.operation != "add":
             self._tallies.pop(buffer, None)

@@ -56,6 +56,11 @@ def check(kind, body, x, dtype=None, programs=1):
         "tl.store(out + j, tl.histogram(tl.abs(v).to(tl.int32), 16))",
         "v = tl.load(x + i, inside, 0)\n"
         "tl.store(out + j, tl.histogram(tl.abs(v).to(tl.int32), 16, mask=inside))",
+        "v = tl.load(x + i, inside, 0)\nw = tl.load(x + 64 + i, inside, 0)\n"
+        "tl.store(out, tl.max(v + w))  # !",
+        "t, k = tl.load(x + i), 0\nwhile k < 2:\n    t += tl.load(x + i, inside, 1)  # !\n"
+        "    k += 1\ntl.store(out + i, t)",
+        "s = tl.sum(tl.load(x + i, inside, 1))\ntl.store(out, s != s)",
         # A stencil's edge, where the padding is meant.
         "v = 1 + tl.load(x + i - 1, i > 0, 0) + tl.load(x + i)\ntl.store(out, tl.sum(v * v))",
         "t = tl.zeros([64], tl.float32)\nfor k in range(0, 3 * n, 64):\n"
