@@ -6,6 +6,7 @@ from typing import Any
 
 import ipywidgets
 
+from lab.analysis.diagnosis import compare_trace
 from lab.analysis.tracing.tracer import trace
 from lab.subjects.launchers import OWN_INPUT, of_launcher, with_knobs
 from lab.subjects.ops import find_op
@@ -107,7 +108,7 @@ class Explorer(Panel):
         self._loading = True
         self._sliders: dict[str, dict[str, Any]] = {}  # each rung remembers its own
 
-        views = [*subject.own_views, *pages.TRACE_VIEWS]
+        views = [*subject.own_views, *pages.TRACE_VIEWS, "result"]
         self._viewer = Viewer(views, view or "tiling", {}, self._current_scene)
         self._timing = TimingPanel(subject, workload)
         self._rung = controls.dropdown("rung", options=list(subject.ladder))
@@ -130,8 +131,8 @@ class Explorer(Panel):
         if workload is None:
             self._follow_inputs()
         self.load(variant, config)
-        if view is None and (traced := self._current_scene().trace) and traced.findings:
-            self._viewer.tabs.value = "findings"
+        if view is None:
+            self._viewer.tabs.value = pages.first_view(self._current_scene())
 
     @property
     def controls(self) -> dict[str, Any]:
@@ -241,11 +242,10 @@ class Explorer(Panel):
             traced = trace(self._subject.example_call(variant, config, inputs))
             main = next((each.__name__ for each in self._subject.ladder[variant].kernels), "")
             try:
-                check = None if traced.findings else self._subject.example_checker(inputs)
+                check = self._subject.example_checker(inputs)
             except Exception as error:  # the reference's fault, so the picture stands
                 return Scene(traced, setting, explain(error), main)
-            wrong = check and check(traced.result)
-            return Scene(traced, setting, f"The result is wrong. {wrong}" if wrong else "", main)
+            return Scene(traced, setting, "", main, check and compare_trace(traced, check))
 
         try:
             self._subject = self._subject.refreshed()
@@ -266,4 +266,6 @@ def _veto(scene: Scene) -> str:
     findings = scene.trace.findings if scene.trace else ()
     if any(finding.kind != "unsupported" for finding in findings):
         return "a kernel with findings is not run on the GPU. Mend it first."
+    if not findings and scene.comparison is not None and not scene.comparison.matches:
+        return "a wrong result is not timed. Mend it first."
     return ""

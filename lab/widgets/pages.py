@@ -10,6 +10,7 @@ import triton
 
 from lab.analysis import costs
 from lab.analysis.coalescing import coalescing
+from lab.analysis.diagnosis import Comparison
 from lab.analysis.tracing.reruns import report_of, rerun_of
 from lab.analysis.tracing.stepping import steps
 from lab.analysis.tracing.trace import Launch, Trace
@@ -18,6 +19,7 @@ from lab.views import findings, masks, theme
 from lab.views.coalescing import coalescing_view
 from lab.views.compile_report import report_view
 from lab.views.contention import contention_view
+from lab.views.differences import comparison_view
 from lab.views.divergence import divergence_view
 from lab.views.histogram import histogram_view
 from lab.views.reuse import reuse_view
@@ -36,8 +38,9 @@ class Scene:
 
     trace: Trace | None
     setting: tuple[str, ...] = ()  # the rung, then each knob and input as "name=value"
-    problem: str = ""  # an error, or what is wrong with the result
+    problem: str = ""  # an error of the launcher's, or of the reference's
     main: str = ""  # the kernel to show first
+    comparison: Comparison | None = None  # if there is a reference
     identity: object = field(default_factory=object)  # a cache key that keeps no trace alive
 
 
@@ -100,6 +103,13 @@ def draw(view: str, scene: Scene, pick: Picker) -> list[theme.Part]:
     return VIEWS[view].draw(scene, pick)
 
 
+def first_view(scene: Scene) -> str:
+    """What is wrong comes first."""
+    if scene.trace and scene.trace.findings:
+        return "findings"
+    return "tiling" if scene.comparison is None or scene.comparison.matches else "result"
+
+
 def empty_views(scene: Scene) -> set[str]:
     return {name for name, view in VIEWS.items() if not (scene.trace and view.has_content(scene))}
 
@@ -159,6 +169,13 @@ def _findings(scene: Scene, pick: Picker) -> list[theme.Part]:
         return [theme.note(f"No findings: this run had no {checked}.", "good")]
     index = pick.option("finding", [findings.headline(finding) for finding in trace.findings])
     return findings.finding_view(trace, trace.findings[index])
+
+
+def _result(scene: Scene, pick: Picker) -> list[theme.Part]:
+    if scene.comparison is None:
+        advice = "Pass reference=, a function that gives the right answer for the same arguments."
+        return [theme.note(f"The result was not compared with anything. {advice}")]
+    return comparison_view(scene.comparison, with_findings=False)
 
 
 def _tiling(launch: Launch, pick: Picker) -> list[theme.Part]:
@@ -260,6 +277,9 @@ VIEWS = {
         _findings,
         lambda scene: bool(scene.trace and scene.trace.findings),
     ),
+    "result": View(
+        RIGHT, "Does it match the reference?", _result, lambda scene: scene.comparison is not None
+    ),
     "divergence": _of_a_launch(
         SPEED, "How long do lanes wait in a loop?", _divergence, costs.loops
     ),
@@ -272,4 +292,5 @@ VIEWS = {
     "coalescing": _of_a_launch(SPEED, "How many sectors does each warp touch?", _coalescing),
     "compiler": _of_a_launch(SPEED, "What does a program take from an SM?", _compiler),
 }
-TRACE_VIEWS = tuple(name for name in VIEWS if name != "histogram")  # an op may add its own
+# What a trace alone can fill. An explorer adds to these, and an op may add its own.
+TRACE_VIEWS = tuple(name for name in VIEWS if name not in ("histogram", "result"))

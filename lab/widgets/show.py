@@ -8,6 +8,7 @@ import ipywidgets
 
 from kernels.variants import Variant
 from lab.analysis.compiler.report import Report
+from lab.analysis.diagnosis import Comparison
 from lab.analysis.tracing.trace import Trace
 from lab.executor import dependencies_of
 from lab.executor.internals.functions import (
@@ -24,6 +25,7 @@ from lab.subjects.subject import Subject
 from lab.tuning.replay import recorded, replay
 from lab.views import theme
 from lab.views.compile_report import report_view
+from lab.views.differences import comparison_view
 from lab.views.source import function_listing
 from lab.views.timing import ladder_view
 from lab.widgets import controls, pages
@@ -38,10 +40,14 @@ def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget
       controls start: `show(trace, "masks", program=2)`.
     - A `@triton.jit` function, a launcher or a rung shows its source.
     - What `compile_report` returns shows each launch's report.
+    - What `compare` returns shows the wrong cells, and their likely cause.
     - `kernels.VARIANTS[op]`, or an op's name, shows its rungs' recorded times on a `workload`.
     """
     if isinstance(thing, Trace):
         return _trace(thing, view, picks)
+    if isinstance(thing, Comparison):
+        _refuse(view, picks.keys(), "a comparison")
+        return FigureView(*comparison_view(thing), text=str(thing))
     if op := next((op for op in OPS.values() if op.ladder is thing), None) or find_op(thing):
         _refuse(view, picks.keys() - {"workload"}, "a ladder")
         return _ladder(op, picks.get("workload"))
@@ -54,7 +60,7 @@ def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget
         return _source(thing)
     raise TypeError(
         f"show cannot draw a {type(thing).__name__}; give it a trace, a kernel, a rung, "
-        "a compile report or an op's name"
+        "a compile report, a comparison or an op's name"
     )
 
 
@@ -66,9 +72,7 @@ def _refuse(view: str | None, unknown: Iterable[str], what: str) -> None:
 def _trace(trace: Trace, view: str | None, picks: dict[str, Any]) -> Panel:
     views = pages.TRACE_VIEWS if view is None else [view]
     scene = pages.Scene(trace)
-    viewer = Viewer(
-        views, view or ("findings" if trace.findings else "tiling"), picks, lambda: scene
-    )
+    viewer = Viewer(views, view or pages.first_view(scene), picks, lambda: scene)
     viewer.draw()
     names = ", ".join(dict.fromkeys(launch.name for launch in trace.launches)) or "no launch"
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in trace.findings)) or "no findings"

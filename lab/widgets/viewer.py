@@ -213,4 +213,7 @@ def _alerts(scene: Scene, view: str) -> list[theme.Part]:
     if scene.trace and scene.trace.launches and scene.trace.findings and view != "findings":
         found = "; ".join(map(headline, scene.trace.findings))
         alerts.append(theme.note(f"Findings: {found}. The findings view explains.", "error"))
+    elif (wrong := scene.comparison) is not None and not wrong.matches and view != "result":
+        cause = "".join(f" {note.problem}" for note in wrong.notes[:1])
+        alerts.append(theme.note(f"{wrong.headline}{cause} The result view explains.", "error"))
     return alerts

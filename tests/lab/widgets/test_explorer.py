@@ -126,6 +126,29 @@ def test_findings_open_first_and_a_wrong_result_is_named():
     assert "wrong" not in seen(nearly)
 
 
+@triton.jit
+def matmul_kernel(a_ptr, b_ptr, out_ptr, SIDE: tl.constexpr):
+    at = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)
+    tl.store(out_ptr + at, tl.dot(tl.load(a_ptr + at), tl.load(b_ptr + at)))
+
+
+def matmul(a, b):
+    out = torch.empty_like(a)
+    matmul_kernel[(1,)](a, b, out, len(a))
+    return out
+
+
+def test_a_wrong_result_opens_on_its_cells_and_every_view_gives_the_cause():
+    a, b = torch.randn(2, 16, 16, generator=torch.Generator().manual_seed(0))
+    explorer = lab.explore(matmul, a, b, reference=torch.matmul)
+    assert explorer.controls["view"].value == "result"
+    assert "result: wrong in" in seen(explorer)
+    assert "a wrong result is not timed" in seen(explorer)
+    explorer.controls["view"].value = "masks"
+    assert "TF32" in seen(explorer)
+    assert "result: wrong in" in seen(lab.show(lab.compare(matmul, torch.matmul, a, b)))
+
+
 def test_the_users_inputs_are_never_changed():
     x = torch.ones(70)
     explorer = lab.explore(lambda x, BLOCK=32: double(x.add_(1), BLOCK=BLOCK), x)
