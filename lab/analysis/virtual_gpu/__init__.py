@@ -16,7 +16,11 @@ def virtual_gpu(card: str | Card | None = None, *, tune: bool = True) -> Iterato
     Kernels run in the executor, and any time that the code asks for is a forecast. With
     `tune=False`, an autotuner takes its first usable config, which spares compiling them all.
     """
-    with using_card(card), imitating_cuda(_forecast_us, tune):
+    # A notebook leaves in another context than it entered, where a card could not be put back.
+    with (
+        contextlib.nullcontext() if card is None else using_card(card),
+        imitating_cuda(_forecast_us, tune),
+    ):
         yield
 
 
