@@ -47,6 +47,6 @@ def _stretch(tensor: torch.Tensor) -> tuple[int, int, int]:
     address = 0 if tensor.is_meta else storage.data_ptr()
     if storage.nbytes() <= _SMALL_BYTES:
         return address, 0, storage.nbytes()
-    start = tensor.storage_offset() * tensor.itemsize
+    start = int(tensor.storage_offset()) * tensor.itemsize
     span = span_of(tensor) * tensor.itemsize
     return address, start - start % _ALIGNMENT, start + span

@@ -211,7 +211,9 @@ def _for(frame: Frame, op: Op, *operands: Held) -> Running:
         looping.end_turn(kept[1:], after)
         values = [_numbers(kept[0]) + _numbers(looping.frame[step_name]), *after]
         if most_turns and looping.turns == most_turns - LAST_TURNS:
-            ahead = view(_numbers(looping.frame[stop_name])).astype(np.float64) - view(values[0])
+            ahead = view(_numbers(looping.frame[stop_name])).astype(np.float64) - view(
+                _numbers(values[0])
+            )
             left = np.ceil(ahead / view(_numbers(looping.frame[step_name]))).min()
             skipped = max(int(left) - LAST_TURNS, 0)
             counter = _numbers(values[0]) + (_numbers(values[0]) - _numbers(kept[0])) * skipped

@@ -148,10 +148,10 @@ def _scan(op: Op, operands: Sequence[Value], flags: Flags) -> np.ndarray | None:
 
 def _dot(op: Op, operands: Sequence[Value], flags: Flags) -> np.ndarray | None:
     a, b, total, *scales = flags
-    rows = (x.any(axis=-1, keepdims=True) for x in (a,) if x is not None)
-    columns = (x.any(axis=-2, keepdims=True) for x in (b,) if x is not None)
+    rows = None if a is None else np.asarray(a.any(axis=-1, keepdims=True))
+    columns = None if b is None else np.asarray(b.any(axis=-2, keepdims=True))
     scaled = (_whole_programs(x, x.ndim) for x in scales if x is not None)
-    return union([*rows, *columns, total, *scaled])
+    return union([rows, columns, total, *scaled])
 
 
 def _gather(op: Op, operands: Sequence[Value], flags: Flags) -> np.ndarray | None:

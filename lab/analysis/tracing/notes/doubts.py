@@ -45,7 +45,7 @@ class Doubt(Cause):
 
     def steers(self, step: Computation, lanes: np.ndarray) -> None:
         if self._steered is None and step.op.name not in ("assert", "assume"):
-            self._steered = step.site, step.frame.culprit(lanes, ())[0]
+            self._steered = step.site, step.frame.culprit(lanes, lanes.shape[1:])[0]
 
     def stored(self, step: Computation, event: MemoryEvent, lanes: np.ndarray) -> None:
         buffer, block = event.buffer, event.lanes.shape[1:]

@@ -138,7 +138,7 @@ class _Padding(Cause):
         op, lanes = step.op, union(flags)
         assert lanes is not None
         axis = int(op.attributes["axis"]) + 1
-        wholly = lanes.all(axis, keepdims=op.name == "scan")
+        wholly = np.asarray(lanes.all(axis, keepdims=op.name == "scan"))
         step.suspect(self, wholly)
         if lanes.shape[axis] == 1:
             return
@@ -164,7 +164,7 @@ class _Padding(Cause):
         for side, (lanes, axis) in enumerate(zip(flags, (-1, -2), strict=False)):
             if lanes is None:
                 continue
-            wholly = lanes.all(axis, keepdims=True)
+            wholly = np.asarray(lanes.all(axis, keepdims=True))
             fresh = ~_any_padding(step, 2) if _is_data(total, kinds[2].shape) else None
             step.suspect(self, wholly if fresh is None else wholly & ~fresh)
             if some(partly := lanes & ~wholly) and some(guilty := partly & ((a, b)[side] != 0)):
@@ -182,7 +182,7 @@ class _Padding(Cause):
             return
         counted = flags[0] & (values >= 0) & (values < step.op.outputs[0].lanes)
         if some(counted := counted & mask[0] if mask else counted):
-            programs = counted.reshape(len(counted), -1).any(axis=1, keepdims=True)
+            programs = counted.reshape(len(counted), -1).max(axis=1, keepdims=True)
             step.suspect(self._effect(step, "histogram", counted, values), programs)
 
     def _effect(self, step: Computation, what: str, lanes: np.ndarray, values: np.ndarray) -> Doubt:

@@ -76,12 +76,14 @@ class HalfSums(NoteCheck):
     def began(self, log: LaunchLog) -> None:
         super().began(log)
         self._totals: LRUCache[int, _Total] = LRUCache(REMEMBERED)
+        self._in_memory: dict[Buffer, _Total] = {}  # the latest that was stored there
         # For each cell that atomics add to: their count, the exact sum, and the terms' squares.
         self._tallies: dict[Buffer, np.ndarray] = {}
 
     def watched(self) -> dict[str, Watcher]:
         return (
-            dict.fromkeys(("addf", "subf", "fma", "dot", "extf", "truncf"), self._added)
+            dict.fromkeys(("addf", "subf", "fma", "dot", "extf", "truncf", "select"), self._added)
+            | {"store": self._stored, "load": self._loaded}
             | dict.fromkeys(("reduce", "scan"), self._combined)
             | dict.fromkeys(("atomic_rmw", "descriptor_reduce"), self._added_in_memory)
         )
@@ -101,13 +103,25 @@ class HalfSums(NoteCheck):
         total = max(totals, key=lambda total: total.roundings, default=_Total(result, 0))
         if total.value.ndim != result.ndim:
             return
-        total = replace(total, value=result, roundings=total.roundings + (element in _HALVES))
-        if element in _HALVES and total.roundings > UNMEASURED:
+        rounds = element in _HALVES and name != "select"
+        total = replace(total, value=result, roundings=total.roundings + rounds)
+        if rounds and total.roundings > UNMEASURED:
             error = total.error + (_unrounded(step) - result)
             total = replace(total, error=error, peak=np.maximum(total.peak, abs(result)))
             if total.roundings >= FEWEST_ROUNDINGS:
                 step.suspect(*self._judge(step, element, result, result + error, total.peak))
         self._totals[id(result)] = total
+
+    def _stored(self, step: Computation) -> None:
+        if total := self._totals.get(id(step.operands[1])):
+            self._in_memory |= {event.buffer: total for event in step.events}
+
+    def _loaded(self, step: Computation) -> None:
+        for event in step.events:
+            total, found = self._in_memory.get(event.buffer), dense(step.results[0])
+            same_shape = total is not None and total.value.shape == found.shape
+            if total and same_shape and not some((total.value != found) & event.lanes.live):
+                self._totals[id(found)] = replace(total, value=found)
 
     def _combined(self, step: Computation) -> None:
         op, element = step.op, step.op.outputs[0].element

@@ -136,7 +136,7 @@ def _misplacing(load: MemoryEvent, store: MemoryEvent) -> list[MemoryEvent]:
     both = load.lanes.mask & store.lanes.mask
     offsets = [event.lanes.offsets[both] for event in (load, store)]
     indices = [_indices(event.buffer, x) for event, x in zip((load, store), offsets, strict=True)]
-    if np.array_equal(*indices):
+    if np.array_equal(indices[0], indices[1]):
         return []
     ends = zip((store, load), offsets[::-1], indices, strict=True)
     return [e for e, own, other in ends if _is_permuted(e.buffer) and np.array_equal(own, other)][

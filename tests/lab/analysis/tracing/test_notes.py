@@ -169,10 +169,13 @@ def test_precision(body):
     "body",
     [
         "for k in range(n):\n    tl.atomic_add(out + i * 0, tl.load(x + i))  # !",
+        "for k in range(n):\n    tl.store(out + i, tl.load(out + i) + tl.load(x + i))  # !",
+        "t = tl.load(x + i)\nfor k in range(n):\n"
+        "    t = tl.where(inside, t + tl.load(x + i), t)  # !\ntl.store(out + i, t)",
         "for k in range(2):\n    tl.atomic_add(out + i, tl.load(x + i))",
     ],
 )
-def test_half_precision_atomics(body):
+def test_sums_of_half_precision_tensors(body):
     check("precision", body, NEGATIVE.half())
 
 
