@@ -16,6 +16,7 @@ from lab.exercises.problem import Problem
 # Besides 0. Among integers, 1 is a valid index and the others are even.
 FLOAT_GARBAGE = (math.nan, 3e38, -3e38)
 INTEGER_GARBAGE = (1, 2**30, -(2**30))
+_BLANK = "Your kernel writes nothing yet, and only what it writes is its result."
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,8 +62,7 @@ def _judge(exercise: Problem, run: Callable[..., Attempt]) -> Verdict:
                 # The smallest case has one element, which shows nothing of what is wanted.
                 example = run(*max(cases, key=lambda pair: _makes_a_good_example(pair[1])))
                 if example.is_blank:
-                    why = "Your kernel writes nothing yet, and only what it writes is its result."
-                    return Verdict(exercise, False, why, example)
+                    return Verdict(exercise, False, _BLANK, example)
             return refuse(attempt, mistake)
         # At once, since a program that does everything would take minutes over the long cases.
         if attempt.launch.programs >= MANY_PROGRAMS and (why := unshared_work(attempt.launch)):

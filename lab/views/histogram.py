@@ -96,6 +96,7 @@ def _added(launch: Launch, program: int) -> tuple[np.ndarray, np.ndarray]:
     bins = launch.tensors["counts_ptr"].size
     earlier, own = np.zeros((2, bins), np.int64)
     for access in accesses_to(launch, "counts_ptr", "atomic"):
+        assert access.values is not None
         offsets = access.offsets.reshape(len(access.programs), -1)
         live = access.mask.reshape(offsets.shape) & (offsets >= 0) & (offsets < bins)
         amounts = np.reshape(access.values, offsets.shape).astype(np.int64)
