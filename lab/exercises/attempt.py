@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from lab.analysis.comparison import Expectation, numbers_apart
+from lab.analysis.diagnosis import Comparison, compare_trace
 from lab.analysis.tracing.limits import turns_limited
 from lab.analysis.tracing.trace import Finding, Launch, Trace
 from lab.analysis.tracing.tracer import trace
@@ -44,7 +46,7 @@ class Attempt:
         setting = describe({self.names.get(name, name): size for name, size in self.sizes.items()})
         if self.garbage == 0:
             return setting
-        held = "NaN" if math.isnan(self.garbage) else _number(self.garbage)
+        held = "NaN" if math.isnan(self.garbage) else f"{self.garbage:.10g}"
         division = ", or that is divided by zero" * isinstance(self.garbage, int)
         return f"{setting}, and {held} in any lane that is masked without `other=`{division}"
 
@@ -84,17 +86,28 @@ class Attempt:
                 return mistake
         return str(self.trace.findings[0]) if self.trace.findings else None
 
+    def comparison(self, name: str) -> Comparison:
+        """Who stored an output's wrong elements, and the notes that lead to them."""
+        output = self.case.outputs[name]
+        expectation = Expectation(output.expected, output.rtol, output.atol, label=self.label(name))
+        return compare_trace(self.trace, expectation, self.trace.result[name])
+
+    @property
+    def notes(self) -> list[Finding]:
+        """The likely causes of its wrong elements."""
+        outputs = () if self.findings else self.case.outputs
+        return [note for name in outputs for note in self.comparison(name).notes]
+
     def _wrong_element(self, name: str) -> str | None:
         wrong = self.wrong(name)
         if not wrong.any():
             return None
         index = tuple(wrong.nonzero()[0].tolist())
-        got = self.trace.result[name][index].item()
-        expected = self.case.outputs[name].expected[index].item()
-        digits = 9 if _number(got) == _number(expected) else 7
-        fate = "was never written" if self.unwritten(name)[index] else f"is {_number(got, digits)}"
+        both = self.trace.result[name], self.case.outputs[name].expected
+        got, expected = numbers_apart(*(values[index].item() for values in both))
+        fate = "was never written" if self.unwritten(name)[index] else f"is {got}"
         return (
-            f"{self.label(name)}{list(index)} {fate}, but should be {_number(expected, digits)}. "
+            f"{self.label(name)}{list(index)} {fate}, but should be {expected}. "
             f"Wrong elements: {int(wrong.sum())} of {wrong.numel()}."
         )
 
@@ -113,7 +126,3 @@ class Attempt:
             f"tl.atomic_xchg overwrites whatever other programs have put in {self.label(name)}. "
             "It came out right in this order of programs, but a GPU may run them in any."
         )
-
-
-def _number(value: float, digits: int = 7) -> str:
-    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from lab.analysis.diagnosis import likely_cause
 from lab.analysis.tracing.limits import TooLarge
 from lab.exercises.answers import UnusableAnswer, as_kernel, match_parameters
 from lab.exercises.attempt import Attempt
@@ -35,7 +36,8 @@ class Verdict:
         return f"{self.exercise.name}: {'passed' if self.passed else 'not solved yet'}"
 
     def __repr__(self) -> str:
-        return f"{self.headline}. {self.message}"
+        cause = likely_cause(self.attempt.notes) if self.attempt else ""
+        return f"{self.headline}. {self.message} {cause}".rstrip()
 
 
 def check(exercise: Problem, answer: object) -> Verdict:

@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ipywidgets
 
+from lab.exercises.attempt import Attempt
 from lab.exercises.checker import Verdict
 from lab.exercises.picture import picture
 from lab.views import theme
+from lab.views.findings import finding_view
 from lab.views.source import listing
 from lab.widgets.figure import FigureView, Panel
 from lab.widgets.show import show
@@ -66,12 +68,25 @@ def _explanation(verdict: Verdict) -> list[ipywidgets.Widget]:
     if attempt and attempt.findings:
         text = f"{verdict.headline}. It goes wrong with {attempt.setting}."
         return [FigureView(_note(text, tone)), show(attempt.trace, "findings")]
-    note = _note(repr(verdict), tone)
+    note = _note(f"{verdict.headline}. {verdict.message}", tone)
     if attempt is None:
         return [FigureView(note)]
     if verdict.view:
         return [FigureView(note), show(attempt.trace, verdict.view)]
-    return [FigureView(note, picture(attempt))]
+    return [FigureView(note, picture(attempt), *_causes(attempt))]
+
+
+def _causes(attempt: Attempt) -> list[theme.Part]:
+    if attempt.is_blank:
+        return []
+    lines = [line for name in attempt.case.outputs for line in attempt.comparison(name).whereabouts]
+    parts: list[theme.Part] = [theme.note("\n".join(lines))] if lines else []
+    for note in attempt.notes:  # its cells are in the picture above
+        parts += [
+            theme.heading("Likely cause"),
+            *finding_view(attempt.trace, replace(note, tensor=None, program=None)),
+        ]
+    return parts
 
 
 def _printout(verdict: Verdict) -> list[FigureView]:

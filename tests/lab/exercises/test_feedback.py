@@ -83,6 +83,15 @@ def test_the_picture_of_a_long_vector_moves_to_the_mistake():
     assert "Only the cells" in figure["layout"]["title"]["text"]
 
 
+def test_a_wrong_number_comes_with_the_line_that_stored_it_and_its_likely_cause():
+    exercise = lab.EXERCISES["block_max"]
+    verdict = exercise.check(exercise.solution.replace(', other=-float("inf")', ""))
+    assert "Likely cause: padding at line 9" in str(verdict)
+    said = str(shown(Feedback(verdict)))
+    assert "At line 10, block_max stored 1 wrong element" in said
+    assert "Likely cause" in said and "kl-focus" in said
+
+
 def test_printing_shows_for_the_failing_case_alone(capsys):
     answer = COPY.solution.replace("tl.program_id(0) * BLOCK + ", "")
     verdict = COPY.check(answer + '    tl.device_print("lane", index)\n')
