@@ -15,7 +15,7 @@ from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess
 from lab.executor.faults import Fault, name_lane, name_program
 from lab.executor.following import Cause, Computation, Watcher
 from lab.executor.formats import as_dtype, numeric, spread, unsigned
-from lab.executor.hook import Handler, executing, intercepting
+from lab.executor.hook import Handler, executing, intercepting, launch_bound
 from lab.executor.influence import EXTREMES, LOADS, WRITES, Flags, influenced, union
 from lab.executor.internals.frontend import Bound
 from lab.executor.internals.functions import is_library

@@ -122,6 +122,23 @@ def ptx_instructions(ptx: str) -> Iterator[Instruction]:
             yield Instruction(" ".join(line.partition("//")[0].split()), places)
 
 
+def ptx_loops(ptx: str) -> list[tuple[int, list[str]]]:
+    """For each loop, the source line of its jump back, and its opcodes."""
+    labelled = re.sub(r"^(\$L__BB\w+):.*", r"\1:;", ptx, flags=re.MULTILINE)
+    starts: dict[str, int] = {}
+    opcodes: list[str] = []
+    loops = []
+    for text, places in ptx_instructions(labelled):
+        opcode, _, operands = re.sub(r"^@\S+ ", "", text).partition(" ")
+        if text.startswith("$"):
+            starts[text.rstrip(":;")] = len(opcodes)
+            continue
+        opcodes.append(opcode)
+        if opcode.startswith("bra") and places and (label := operands.rstrip(";")) in starts:
+            loops.append((_in_own_code(places).line, opcodes[starts[label] :]))
+    return loops
+
+
 def _in_own_code(places: tuple[Place, ...]) -> Place:
     return next((place for place in places if not is_library(place.file)), places[-1])
 

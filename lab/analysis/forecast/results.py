@@ -1,0 +1,95 @@
+"""What a forecast says, as plain frozen data. Every time is in microseconds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class LineShare:
+    line: int
+    text: str
+    share: float  # of the resource's time
+
+
+@dataclass(frozen=True)
+class ResourceBound:
+    """The time that the launch would take if only this resource held it back."""
+
+    name: str  # "DRAM", "L2", "latency", ...
+    us: float
+    why: str  # the work over the rate, in a sentence
+    lines: tuple[LineShare, ...] = ()  # those that load it most, the heaviest first
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    change: str
+    gain: float  # the most that it could divide the launch's time by
+    view: str  # the view that shows the cause
+
+
+@dataclass(frozen=True)
+class LaunchForecast:
+    name: str
+    grid: tuple[int, ...]  # () for a torch op
+    us: float
+    low_us: float
+    high_us: float
+    fixed_us: float  # what any launch costs; part of `us`
+    bounds: tuple[ResourceBound, ...]  # the longest first
+    suggestions: tuple[Suggestion, ...] = ()
+    assumptions: tuple[str, ...] = ()
+
+    @property
+    def limit(self) -> str:
+        return self.bounds[0].name if self.bounds[0].us > self.fixed_us else "launch overhead"
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast:
+    """A whole call. It comes from the model, and is no measurement."""
+
+    card: str
+    checked: bool  # whether the card's constants were measured, or only published
+    launches: tuple[LaunchForecast, ...]  # the Triton kernels
+    torch_ops: tuple[LaunchForecast, ...] = ()
+
+    @property
+    def steps(self) -> tuple[LaunchForecast, ...]:
+        return *self.launches, *self.torch_ops
+
+    @property
+    def us(self) -> float:
+        return sum(step.us for step in self.steps)
+
+    @property
+    def low_us(self) -> float:
+        return sum(step.low_us for step in self.steps)
+
+    @property
+    def high_us(self) -> float:
+        return sum(step.high_us for step in self.steps)
+
+    @property
+    def limit(self) -> str:
+        """What bounds the launches that take most of the time."""
+        times: dict[str, float] = {}
+        for step in self.steps:
+            times[step.limit] = times.get(step.limit, 0) + step.us
+        return max(times, key=times.__getitem__, default="nothing")
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each for step in self.steps for each in step.assumptions))
+
+    def __repr__(self) -> str:
+        unchecked = "" if self.checked else " from published figures, and unchecked"
+        headline = (
+            f"Forecast for the {self.card}{unchecked}: about {rounded(self.us)} µs "
+            f"({rounded(self.low_us)} to {rounded(self.high_us)}), limited by {self.limit}."
+        )
+        return "\n".join([headline, *self.assumptions])
+
+
+def rounded(us: float) -> str:
+    """No more digits than a forecast can bear."""
+    return f"{float(f'{us:.3g}'):,.{int(us < 10)}f}"

@@ -1,0 +1,201 @@
+"""Runs a few programs of a launch, and keeps what each did, scaled up over the turns it skipped."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lab.analysis.forecast.machine_code import Activity
+from lab.analysis.sampling.programs import neighbours, spread
+from lab.analysis.sampling.sandbox import Sandbox
+from lab.executor import Block, Call, Fault, Loop, MemoryEvent, Observer, run_programs
+
+# Effort is a count of the executor's steps, so that a busy machine gives the same forecast. A unit
+# takes about a nanosecond, the reading of the addresses included.
+ENOUGH_EFFORT, MOST_EFFORT = 100e6, 300e6
+USUAL_PROGRAMS, MOST_PROGRAMS = 6, 48
+_HEAVY_LANES = 4096  # a loop over blocks this large runs only a few turns
+
+
+@dataclass(frozen=True, eq=False)
+class Touch:
+    event: MemoryEvent
+    weight: float  # the accesses of the whole program that it stands for
+    skipped: int  # turns that were left out just before it
+
+
+@dataclass(eq=False)
+class ProgramRun:
+    number: int
+    touches: list[Touch] = field(default_factory=list)
+    blocks: defaultdict[Block, float] = field(default_factory=lambda: defaultdict(float))
+    turns: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))  # by line
+
+    @property
+    def work(self) -> float:
+        return sum(len(block.ops) * runs for block, runs in self.blocks.items())
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    programs: list[ProgramRun]  # spread over the grid
+    neighbours: dict[int, ProgramRun]  # of the first of them, by axis
+    activity: Activity
+    products: float  # the arithmetic of one program's tl.dot
+    is_whole: bool  # whether everything ran, so that the results are true
+    cut_short: str  # why some program did not reach its end, if one did not
+
+    @property
+    def widest_block(self) -> int:
+        blocks = {block for program in self.programs for block in program.blocks}
+        return max(
+            (kind.lanes for block in blocks for op in block.ops for kind in op.outputs), default=1
+        )
+
+    @property
+    def unevenness(self) -> float:
+        """The work of the longest program over that of a typical one."""
+        work = [program.work for program in self.programs]
+        return max(work) * len(work) / sum(work) if sum(work) else 1
+
+
+class _OutOfEffort(Exception):
+    pass
+
+
+def sample_launch(call: Call, sandbox: Sandbox) -> Sample:
+    sampler = _Sampler(call, sandbox)
+    cut_short = ""
+    for number in sampler.programs():
+        try:
+            sampler.run(number)
+        except _OutOfEffort:
+            cut_short = "A while loop is too long to run, so only its first turns are counted."
+        except Fault as fault:
+            if fault.kind != "runaway" or not call.compiled.plan.waits:
+                raise
+            cut_short = "Programs wait for one another, and the waiting is not counted."
+    runs = sampler.runs
+    typical = [runs[number] for number in sampler.typical]
+    beside = {
+        axis: runs[n] for axis, n in neighbours(call.grid, typical[0].number).items() if n in runs
+    }
+    products = sum(block.cost.dot * n for each in typical for block, n in each.blocks.items())
+    is_whole = len(runs) == math.prod(call.grid) and not (cut_short or sampler.has_skipped)
+    activity = _activity(typical, sampler.loop_of)
+    return Sample(typical, beside, activity, products / len(typical), is_whole, cut_short)
+
+
+def _lines(block: Block) -> set[int]:
+    return {op.site.line for op in block.ops if op.site and op.name != "constant"}
+
+
+def _activity(programs: list[ProgramRun], loop_of: dict[Block, tuple[int, int]]) -> Activity:
+    blocks: Counter[Block] = Counter()
+    turns: Counter[int] = Counter()
+    for program in programs:
+        blocks.update(program.blocks)
+        turns.update(program.turns)
+    runs: dict[int, float] = {}
+    loops = {}
+    for block in sorted(blocks, key=lambda block: loop_of.get(block, (0, 0))):
+        for line in _lines(block):
+            runs[line] = max(runs.get(line, 0), blocks[block] / len(programs))
+            if block in loop_of:
+                loops[line] = loop_of[block][1]
+    loops |= {line: line for line in turns}
+    return Activity(runs, loops, {line: n / len(programs) for line, n in turns.items()})
+
+
+class _Sampler(Observer):
+    def __init__(self, call: Call, sandbox: Sandbox) -> None:
+        self._call, self._sandbox = call, sandbox
+        self.runs: dict[int, ProgramRun] = {}
+        self.typical: list[int] = []
+        self.loop_of: dict[Block, tuple[int, int]] = {}  # the depth and line of the innermost
+        self.has_skipped = False
+        self._lanes = 0
+        self._open: list[Loop] = []
+        self._entering: Loop | None = None
+        self._depth = 0
+
+    def programs(self) -> Iterator[int]:
+        """More where they differ, and all of a small grid, for as long as the effort allows."""
+        grid = self._call.grid
+        first, *others = spread(grid, MOST_PROGRAMS)
+        # With even ids, a program shares a sector or a tile with the next one if any do.
+        ids = np.array(np.unravel_index(first, grid, order="F")) // 2 * 2
+        first = int(np.ravel_multi_index(tuple(ids), grid, order="F"))
+        self.typical.append(first)
+        yield first
+        yield from neighbours(grid, first).values()
+        for number in (each for each in others if each != first):
+            is_even = len({self.runs[each].work for each in self.typical}) == 1
+            enough = (
+                is_even and math.prod(grid) > MOST_PROGRAMS and len(self.typical) >= USUAL_PROGRAMS
+            )
+            if enough or (self._effort() > ENOUGH_EFFORT * (2 - is_even) and len(self.typical) > 2):
+                return
+            self.typical.append(number)
+            if number not in self.runs:
+                yield number
+
+    def run(self, number: int) -> None:
+        self._program = self.runs[number] = ProgramRun(number)
+        self._most_effort = self._effort() + MOST_EFFORT / len(self.runs)
+        run_programs(self._call, self)
+
+    def chosen(self, call: Call) -> list[np.ndarray]:
+        return [np.array([self._program.number])]
+
+    def entered(self, loop: Loop) -> None:
+        is_heavy = self._depth or any(kind.lanes >= _HEAVY_LANES for kind in loop.types)
+        # Eight in the middle, so that a walk along a row enters a new sector as often as it should.
+        self.most_turns = loop.notes = 5 if is_heavy else 11 if (loop.trips or 0) > 24 else 24
+        self.has_skipped |= (loop.trips or 0) > loop.notes
+        if loop.trips is None or loop.trips > 0:
+            self._entering = loop
+
+    def ran(self, block: Block, turn: tuple[int, ...]) -> None:
+        self._depth = len(turn)
+        if self._entering and turn:
+            self._open[len(turn) - 1 :], self._entering = [self._entering], None
+        self._program.blocks[block] += self._weight(turn)
+        if turn and block not in self.loop_of and (site := self._open[len(turn) - 1].site):
+            self.loop_of[block] = len(turn), site.line
+
+    def turned(
+        self, loop: Loop, turn: tuple[int, ...], programs: np.ndarray, *values: object
+    ) -> None:
+        if not len(programs):
+            return  # it is inside a combining function
+        self._depth = len(turn) - 1
+        if loop.site:
+            self._program.turns[loop.site.line] += self._weight(turn)
+        if loop.trips is None and self._effort() > self._most_effort:
+            raise _OutOfEffort
+
+    def accessed(self, event: MemoryEvent) -> None:
+        self._sandbox.accessed(event)
+        self._lanes += event.lanes.size
+        skipped = 0
+        if event.turn and (loop := self._open[len(event.turn) - 1]).trips == event.turn[-1] + 2:
+            skipped = max(loop.trips - loop.notes, 0)
+        self._program.touches.append(Touch(event, self._weight(event.turn), skipped))
+
+    def printed(self, line: str) -> None:
+        """A forecast is not a run."""
+
+    def _weight(self, turn: tuple[int, ...]) -> float:
+        """A loop's first turn and its last two stand for themselves, the others for the middle."""
+        weight = 1.0
+        for loop, number in zip(self._open, turn, strict=False):
+            if loop.trips and loop.trips > loop.notes and 0 < number < loop.trips - 2:
+                weight *= (loop.trips - 3) / (loop.notes - 3)
+        return weight
+
+    def _effort(self) -> float:
+        cost = self._call.cost
+        return 8000 * cost.ops + 2 * cost.lanes + cost.dot / 10 + 60 * self._lanes

@@ -1,0 +1,112 @@
+"""How long a program takes with an SM to itself, found by following one warp clock by clock.
+
+The assembler has written into each instruction how long to stall and which results to wait for.
+The program's other warps are taken to move in step, so each instruction holds a unit for all.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+
+from lab.analysis.forecast.machine_code import Instruction, Stretch
+from lab.analysis.forecast.rates import Rates
+from lab.analysis.forecast.units import SCHEDULERS, Units, Use
+
+_NO_SCOREBOARD = 7
+_SETTLING_TURNS = 6  # of a pipelined loop, both to fill the pipeline and to time it
+_LONG_BODY = 600  # instructions
+
+
+class Timeline:
+    def __init__(self, units: Units, rates: Rates, warps: int) -> None:
+        self._units, self._rates, self._warps = units, rates, warps
+        self._abreast = math.ceil(warps / SCHEDULERS)
+        self.now = 0.0
+        self._free: defaultdict[str, float] = defaultdict(float)  # when each unit is
+        self._ready = [
+            (0.0, 0)
+        ] * 8  # when each scoreboard's results have come, and from which line
+        # When each group of copies to shared memory, or of tensor products, is done.
+        self._groups: dict[str, list[tuple[float, int]]] = {
+            "copies": [],
+            "products": [],
+            "tiles": [],
+        }
+        self._latest = dict.fromkeys(self._groups, (0.0, 0))
+
+    def clocks(self, stretch: Stretch) -> Counter[int]:
+        """Its clocks, by the source line that they are spent on or waiting for."""
+        spent: Counter[int] = Counter()
+        if stretch.times <= 0:
+            return spent
+        is_pipelined = len(stretch.steps) < _LONG_BODY and any(
+            isinstance(each, Instruction) and each.name in ("LDGSTS", "UTMALDG")
+            for each in stretch.steps
+        )
+        first = min(math.ceil(stretch.times), _SETTLING_TURNS if is_pipelined else 1)
+        for count, stands_for in (first, min(stretch.times, first)), (first, stretch.times - first):
+            for _ in range(count if stands_for > 0 else 0):
+                for line, clocks in self._once(stretch).items():
+                    spent[line] += clocks * stands_for / count  # type: ignore[assignment]
+        return spent
+
+    def _once(self, stretch: Stretch) -> Counter[int]:
+        spent: Counter[int] = Counter()
+        for step in stretch.steps:
+            if isinstance(step, Stretch):
+                spent.update(self.clocks(step))
+                continue
+            until, line = self._awaited(step)
+            if until > self.now:
+                spent[line] += until - self.now  # type: ignore[assignment]
+                self.now = until
+            before = self.now
+            self._issue(step, self._units(step))
+            spent[step.line or 0] += self.now - before  # type: ignore[assignment]
+        return spent
+
+    def _awaited(self, step: Instruction) -> tuple[float, int]:
+        waits = (
+            [self._ready[bit] for bit in range(6) if step.awaits >> bit & 1] if step.awaits else []
+        )
+        if "DEPBAR.LE" in step.text and (
+            pending := re.search(r"SB0, 0x(\w+)|gsb0, 0x(\w+)", step.text)
+        ):
+            groups = self._groups["copies" if pending[1] else "products"]
+            waits += groups[: max(len(groups) - int(pending[1] or pending[2], 16), 0)][-1:]
+        elif "TRYWAIT" in step.text and self._groups["tiles"]:
+            waits.append(self._groups["tiles"].pop(0))
+        elif step.name == "EXIT" and not step.guarded:
+            waits.append((self._free["link"], step.line or 0))
+        return max(waits, default=(0.0, 0))
+
+    def _issue(self, step: Instruction, use: Use) -> None:
+        done = self.now
+        if use.clocks:
+            start = max(self.now, self._free[use.unit])
+            self._free[use.unit] = start + use.clocks * self._abreast
+            done = self._free[use.unit] - use.clocks
+            if step.signals == _NO_SCOREBOARD and "GMMA" not in step.name:
+                self.now = start  # only the slow units have a queue
+        for unit, clocks in ("l1", use.l1), ("link", use.link):
+            if clocks:
+                self._free[unit] = max(self.now, self._free[unit]) + clocks * self._warps
+                done = max(done, self._free[unit] - min(clocks, 1))
+        result = done + use.latency, step.line or 0
+        if step.name == "LDGSTS":
+            self._latest["copies"] = max(self._latest["copies"], result)
+        elif step.name == "LDGDEPBAR":
+            self._groups["copies"].append(self._latest["copies"])
+        elif "gsb0" in step.text and "GMMA" in step.name:
+            self._groups["products"].append((self._free["tensor"] + use.latency, result[1]))
+        elif step.name == "UTMALDG":
+            self._groups["tiles"][-1:] = [max(result, *self._groups["tiles"][-1:], (0.0, 0))]
+        elif step.name == "SYNCS" and "ARRIVE" in step.text and "A1T0" not in step.text:
+            self._groups["tiles"].append((self.now, 0))
+        elif step.name == "BAR":
+            self.now += self._rates.barrier_ns * self._rates.clock_ghz * (self._warps > 1)
+        elif step.name == "MEMBAR" and ("GPU" in step.text or "SYS" in step.text):
+            self.now += self._rates.fence_ns * self._rates.clock_ghz
+        elif step.signals != _NO_SCOREBOARD:
+            self._ready[step.signals] = max(self._ready[step.signals], result)
+        self.now += max(step.stall, self._abreast)

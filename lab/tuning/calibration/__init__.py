@@ -1,0 +1,1 @@
+"""Microbenchmarks that measure the constants of the forecast on a real card."""

@@ -1,0 +1,127 @@
+"""The time view: a bar for each of the card's resources, and what would shorten the longest."""
+
+from lab.analysis.forecast.results import Forecast, LaunchForecast, rounded
+from lab.views import theme
+
+# The view that shows why each resource is loaded.
+_CAUSES = {
+    "DRAM": "reuse",
+    "L2": "coalescing",
+    "SM's link": "coalescing",
+    "L1": "coalescing",
+    "atomics": "contention",
+    "starting programs": "tiling",
+}
+_MOST_STEPS = 12
+
+
+def time_view(forecast: Forecast, launch: int | None = None) -> list[theme.Part]:
+    """Of one of the call's launches, by default the longest."""
+    if not forecast.steps:
+        return [theme.note("Nothing ran on the card, so there is no time to forecast.")]
+    steps = forecast.launches or forecast.steps
+    shown = max(steps, key=lambda each: each.us) if launch is None else steps[launch]
+    parts: list[theme.Part] = [_bars(shown, forecast), _limit(shown)]
+    if shown.limit != "launch overhead" and (lines := shown.bounds[0].lines):
+        rows = ([each.line, each.text, theme.percent(each.share)] for each in lines)
+        parts.append(theme.table(["line", "source", f"share of {shown.limit}"], rows))
+    if shown.suggestions:
+        parts.append(theme.heading("What to try"))
+    for each in shown.suggestions:
+        words = f"{each.change} Expect up to {each.gain:.1f} times the speed."
+        parts.append(_linked(words, each.view))
+    if len(forecast.steps) > 1:
+        parts += [
+            theme.heading(f"The whole call: about {rounded(forecast.us)} µs"),
+            _steps(forecast),
+        ]
+    return [*parts, *(theme.note(each) for each in shown.assumptions)]
+
+
+def _bars(step: LaunchForecast, forecast: Forecast) -> theme.Figure:
+    times = {each.name: each.us for each in step.bounds} | {"launch overhead": step.fixed_us}
+    names = sorted(times, key=times.__getitem__)
+    reasons = {each.name: each.why for each in step.bounds}
+
+    def bars(label: str, colour: str, chosen: list[str]) -> theme.Figure:
+        return {
+            "type": "bar",
+            "orientation": "h",
+            "name": label,
+            "y": [theme.escape(name) for name in chosen],
+            "x": [times[name] for name in chosen],
+            "text": [rounded(times[name]) for name in chosen],
+            "textposition": "outside",
+            "cliponaxis": False,
+            "hovertext": [
+                theme.escape(reasons.get(name, "Any launch costs this.")) for name in chosen
+            ],
+            "hoverinfo": "text",
+            # Hatched, so that it is never taken for a measurement.
+            "marker": {"color": colour, "pattern": {"shape": "/", "solidity": 0.6}},
+        }
+
+    band = {
+        "type": "rect",
+        "yref": "paper",
+        "y0": 0,
+        "y1": 1,
+        "layer": "below",
+        "line": {"width": 0},
+    }
+    line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "x0": step.us, "x1": step.us}
+    unchecked = "" if forecast.checked else " Its constants are published ones, and unchecked."
+    return theme.figure(
+        [
+            bars("the limit", theme.USEFUL, [step.limit]),
+            bars("other bounds", theme.REFERENCE, [name for name in names if name != step.limit]),
+            theme.swatch("the forecast, and its range", theme.GRID),
+        ],
+        f"Forecast for {step.name} on the {forecast.card}: about {rounded(step.us)} µs "
+        f"({rounded(step.low_us)} to {rounded(step.high_us)})",
+        f"From a model, not measured. A bar is the time if only that resource held it back.{unchecked}",
+        height=19 * len(names),
+        barmode="overlay",
+        xaxis=theme.axis("microseconds", range=[0, 1.05 * step.high_us]),
+        yaxis=theme.axis(
+            categoryorder="array", categoryarray=list(map(theme.escape, names)), dtick=1
+        ),
+        shapes=[
+            band | {"x0": step.low_us, "x1": step.high_us, "fillcolor": theme.GRID},
+            line | {"line": {"color": theme.REFERENCE, "dash": "dash", "width": 2}},
+        ],
+    )
+
+
+def _limit(step: LaunchForecast) -> str:
+    if step.limit == "launch overhead":
+        return theme.note(
+            "Launch overhead limits it: the work is less than any launch costs, so no knob will "
+            "help. Time a larger input, or fuse it with a neighbour."
+        )
+    first, *others = step.bounds
+    close = [each.name for each in others if each.us > 0.7 * first.us]
+    behind = f" Close behind: {' and '.join(close)}." * bool(close)
+    words = f"The limit is {first.name}. {first.why}{behind}"
+    return _linked(words, _CAUSES.get(first.name, "compiler")) if step.grid else theme.note(words)
+
+
+def _linked(words: str, view: str) -> str:
+    return f'<p class="kl-note">{theme.escape(words)} {theme.link(view, f"see {view}")}</p>'
+
+
+def _steps(forecast: Forecast) -> str:
+    groups: dict[str, list[LaunchForecast]] = {}
+    for step in forecast.steps:
+        groups.setdefault(step.name, []).append(step)
+    longest = sorted(groups.values(), key=lambda group: -sum(each.us for each in group))
+    rows = (
+        [
+            group[0].name,
+            len(group),
+            rounded(sum(each.us for each in group)),
+            max(group, key=lambda each: each.us).limit,
+        ]
+        for group in longest[:_MOST_STEPS]
+    )
+    return theme.table(["kernel or torch op", "launches", "forecast, µs", "limit"], rows)
