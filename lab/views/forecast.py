@@ -79,7 +79,7 @@ def _bars(step: LaunchForecast, forecast: Forecast) -> theme.Figure:
         ],
         f"Forecast for {step.name} on the {forecast.card}: about {rounded(step.us)} µs "
         f"({rounded(step.low_us)} to {rounded(step.high_us)})",
-        f"From a model, not measured. A bar is the time if only that resource held it back.{unchecked}",
+        f"Not measured. A bar is the time if only that resource held it back.{unchecked}",
         height=19 * len(names),
         barmode="overlay",
         xaxis=theme.axis("microseconds", range=[0, 1.05 * step.high_us]),

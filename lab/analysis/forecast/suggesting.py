@@ -1,4 +1,4 @@
-"""What to try. Each gain is the model's time again, with the demands that the change would leave."""
+"""What to try. A gain is the model's time again, with the demands that the change leaves."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -91,13 +91,9 @@ def _to_programs(demands: Demands, report: Report) -> Iterator[Change]:
             ),
         )
     elif occupancy.fraction <= 0.5 and "program slots" not in occupancy.limited_by:
-        yield (
-            f"Fit twice the programs on an SM, by using less {' and '.join(occupancy.limited_by)}.".replace(
-                "less registers", "fewer registers"
-            ),
-            "compiler",
-            replace(demands, crowd=replace(crowd, per_sm=2 * crowd.per_sm)),
-        )
+        scarce = " and ".join(occupancy.limited_by)
+        words = f"Fit twice the programs on an SM, which runs out of {scarce}."
+        yield words, "compiler", replace(demands, crowd=replace(crowd, per_sm=2 * crowd.per_sm))
 
 
 def _relieved(

@@ -1,11 +1,10 @@
 """lab.virtual_gpu: code that was written for a GPU runs in the executor, unchanged."""
 
 import contextlib
-import math
 from collections.abc import Iterator
-from typing import Any
 
-from lab.executor import Bound, imitating_cuda
+from lab.analysis.forecast.forecasting import launch_us
+from lab.executor import imitating_cuda
 from lab.executor.cards import Card, using_card
 
 
@@ -19,10 +18,6 @@ def virtual_gpu(card: str | Card | None = None, *, tune: bool = True) -> Iterato
     # A notebook leaves in another context than it entered, where a card could not be put back.
     with (
         contextlib.nullcontext() if card is None else using_card(card),
-        imitating_cuda(_forecast_us, tune),
+        imitating_cuda(launch_us, tune),
     ):
         yield
-
-
-def _forecast_us(kernel: Any, grid: tuple[int, int, int], bound: Bound) -> float:
-    return math.nan
