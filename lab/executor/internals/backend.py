@@ -80,4 +80,5 @@ def _run_on(cubin: bytes, tool: str, *options: str) -> str:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        return subprocess.check_output([path, *options, file.name], text=True, errors="replace")
+        command = [path, *options, file.name]
+        return subprocess.run(command, check=True, capture_output=True, errors="replace").stdout
