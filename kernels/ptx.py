@@ -10,6 +10,10 @@ RECIPROCAL = tl.constexpr("rcp.approx.ftz.f32 $0, $1;")
 # Triton wants a result from every instruction, hence the moves of 0.
 CLEAR = tl.constexpr("st.shared.u32 [$1], 0; mov.u32 $0, 0;")
 INCREMENT = tl.constexpr("red.shared.add.u32 [$1], 1; mov.u32 $0, 0;")
+CLAIM = tl.constexpr(
+    "{ .reg .pred free; ld.shared.u32 $0, [$1]; setp.eq.u32 free, $0, 0; "
+    "@free atom.shared.cas.b32 $0, [$1], 0, $2; }"
+)
 READ = tl.constexpr("ld.shared.u32 $0, [$1];")
 
 
@@ -43,6 +47,13 @@ def increment_slots(table: tl.tensor, slots: tl.tensor) -> None:
     and each copy would count.
     """
     _run(INCREMENT, table + 4 * slots)
+
+
+@triton.jit
+def claim_slots(table: tl.tensor, slots: tl.tensor, tags: tl.tensor) -> tl.tensor:
+    """Atomically put each lane's tag in its slot if that is 0. Returns what was there."""
+    operands = [table + 4 * slots, tags]
+    return tl.inline_asm_elementwise(CLAIM, "=r,r,r", operands, tl.int32, is_pure=False, pack=1)
 
 
 @triton.jit

@@ -19,6 +19,10 @@ SPACE = 24  # table k lies at address k << SPACE, with k from 1
 LARGEST_TABLE = 48 * 1024  # bytes that PTX may declare
 UNCLEARED = -(1 << 62)  # slots are held wide, so that this survives any number of increments
 _DECLARATION = re.compile(r"\{ \.shared \.align 4 \.b32 table\[(\d+)\]; mov\.u32 \$0, table; \}")
+_CLAIM = (
+    "{ .reg .pred free; ld.shared.u32 $0, [$1]; setp.eq.u32 free, $0, 0; "
+    "@free atom.shared.cas.b32 $0, [$1], 0, $2; }"
+)
 
 
 def bind(op: Op) -> Callable[..., np.ndarray] | None:
@@ -41,6 +45,8 @@ def run(frame: Frame, op: Op, *operands: np.ndarray) -> np.ndarray:
         return _clear(frame, op, *operands)
     if text == "red.shared.add.u32 [$1], 1; mov.u32 $0, 0;":
         return _increment(frame, op, *operands)
+    if text == _CLAIM:
+        return _claim(frame, op, *operands)
     if text == "ld.shared.u32 $0, [$1];":
         return _read(frame, op, *operands)
     raise unsupported(f"the inline PTX {' '.join(text.split())[:80]!r}")
@@ -108,6 +114,19 @@ def _increment(frame: Frame, op: Op, addresses: np.ndarray) -> np.ndarray:
     event.operation, event.sem, event.result_used = "add", "relaxed", False
     np.add.at(counts, chosen.ravel(), 1)
     return _report(frame, event, 1)
+
+
+def _claim(frame: Frame, op: Op, addresses: np.ndarray, tags: np.ndarray) -> np.ndarray:
+    """Of the lanes that find a slot free, the first gets it."""
+    event, counts, chosen = _reach(frame, op, "atomic", addresses)
+    event.operation, event.sem, event.values = "cas", "relaxed", tags
+    slots, first = np.unique(chosen, return_index=True)
+    free = counts[slots] == 0
+    counts[slots[free]] = np.broadcast_to(tags, chosen.shape).flat[first[free]]
+    found = counts[chosen].astype(np.int32)
+    found.flat[first[free]] = 0
+    frame.batch.run.observer.accessed(event)
+    return found
 
 
 def _read(frame: Frame, op: Op, addresses: np.ndarray) -> np.ndarray:

@@ -44,3 +44,23 @@ def test_misuse_is_blamed_on_the_callers_line(kind, high, options, call):
         counts(ints(0, 0, high, 128), **options)
     assert raised.value.kind == kind
     assert call in raised.value.site.text
+
+
+@triton.jit
+def claim(x_ptr, found_ptr, owners_ptr):
+    table, slots, lanes = ptx.shared_table(16), tl.arange(0, 16), tl.arange(0, 128)
+    ptx.clear_slots(table, slots)
+    tl.debug_barrier()
+    tl.store(found_ptr + lanes, ptx.claim_slots(table, tl.load(x_ptr + lanes), lanes + 1))
+    tl.debug_barrier()
+    tl.store(owners_ptr + slots, ptx.read_slots(table, slots))
+
+
+def test_one_lane_claims_each_slot_and_the_others_see_its_tag(device):
+    x = ints(0, 0, 16, 128).to(device)
+    found, owners = torch.empty_like(x), x.new_empty(16)
+    with executing():
+        claim[(1,)](x, found, owners)
+    won = owners[x.long()] == torch.arange(1, 129, device=device)
+    assert won.sum() == 16
+    assert torch.equal(found, torch.where(won, 0, owners[x.long()]))
