@@ -161,6 +161,8 @@ def compare(
                 f"the {role} argument of lab.compare must be a function, not "
                 f"{type(each).__name__}; try lab.compare(launcher, torch.softmax, x, -1)"
             )
+    if any(tensor.is_meta for tensor in tensors_in(args, kwargs)):
+        raise ValueError("meta tensors have no values to compare; pass small CPU tensors")
     expectation = Expectation(None, rtol, atol)
     with torch.random.fork_rng(devices=[]):  # so that both draw the same random numbers
         right, right_arguments = _trace_on_copies(reference, args, kwargs)

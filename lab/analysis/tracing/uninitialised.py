@@ -1,6 +1,7 @@
 """Findings about unwritten memory: read by a kernel, or left in the result."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -159,17 +160,13 @@ def _may_count(value: Any, unwritten: Unwritten) -> bool:
 
 def _is_tail(cells: np.ndarray, count: int | torch.Tensor) -> bool:
     """Whether just the first `count` rows or elements were written: of all, or of each group."""
-    counts = np.asarray(count)
-    groups = () if counts.size == 1 else counts.shape
-    if cells.ndim <= len(groups) or cells.shape[: len(groups)] != groups:
+    counts = np.asarray(count).reshape(-1, 1)
+    if not 0 < len(counts) < cells.size or cells.size % len(counts):
         return False
-    return any(
-        (rows == (np.arange(rows.shape[1]) >= counts.reshape(-1, 1))[..., None]).all()
-        for rows in (
-            cells.reshape(counts.size, cells.shape[len(groups)], -1),
-            cells.reshape(counts.size, -1, 1),
-        )
-    )
+    groups = cells.reshape(len(counts), -1)
+    row_lengths = {math.prod(cells.shape[axis + 1 :]) for axis in range(cells.ndim)}
+    places = np.arange(groups.shape[1])
+    return any(np.array_equal(groups, places // length >= counts) for length in row_lengths)
 
 
 def _left_over(

@@ -150,6 +150,8 @@ def test_bad_calls_say_what_to_do():
         lab.compare(double, 2 * X, X)
     with pytest.raises(ValueError, match="returned None"):
         lab.compare(double, lambda x: None, X)
+    with pytest.raises(ValueError, match="meta"):
+        lab.compare(double, double, X.to("meta"))
     with pytest.raises(ValueError, match="rtol=-1"):
         lab.compare(double, double, X, rtol=-1)
 

@@ -155,6 +155,8 @@ def test_a_load_of_garbage_is_a_finding_only_if_it_is_used(use, words):
         (lambda: {"count": torch.tensor([4]), "items": half()}, True),
         (lambda: (half().view(4, 2), torch.tensor(2)), True),
         (lambda: (half().view(2, 4), torch.tensor([4, 0])), True),
+        (lambda: (half(), torch.tensor([4, 0])), True),
+        (lambda: (half().view(2, 4), 1), True),
         (lambda: (half(), 8), False),
         (lambda: (half(), 3), False),
         (lambda: (half().flip(0), 4), False),
