@@ -10,11 +10,12 @@ from lab.executor.arrays import distinct, every, extremes, some
 from lab.executor.bounds import VERBS, AccessKind
 from lab.executor.cards import Card, current_card, using_card
 from lab.executor.control import combined_without
+from lab.executor.dataflow import RESHAPINGS, Dataflow, dataflow_of
 from lab.executor.dependencies import Dependencies, dependencies_of
 from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess, silenced
-from lab.executor.faults import Fault, name_lane, name_program
+from lab.executor.faults import Fault, allows, name_lane, name_program
 from lab.executor.following import Cause, Computation, Watcher
-from lab.executor.formats import as_dtype, numeric, spread, unsigned
+from lab.executor.formats import STORED, as_dtype, numeric, spread, to_stored, unsigned
 from lab.executor.hook import Handler, executing, intercepting, launch_bound
 from lab.executor.influence import EXTREMES, LOADS, WRITES, Flags, influenced, union
 from lab.executor.internals.frontend import Bound
@@ -24,8 +25,10 @@ from lab.executor.ir import Block, Op, Type, walk
 from lab.executor.lanes import Lanes
 from lab.executor.launching import tensors_in
 from lab.executor.memory import (
+    LONGEST_TABLE,
     SPACE,
     Buffer,
+    adopting,
     buffer_of,
     bytes_at,
     has_memory,
@@ -33,7 +36,7 @@ from lab.executor.memory import (
     owners_of,
     span_of,
 )
-from lab.executor.offsets import Value, dense
+from lab.executor.offsets import Value, dense, parts
 from lab.executor.reductions import combiner_of
 from lab.executor.replaying import Replay
 from lab.executor.resources import may_outgrow_the_card

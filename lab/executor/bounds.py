@@ -1,13 +1,14 @@
 """Turns a block of pointers into cells of tensors, and refuses any that lie outside."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from lab.executor.arrays import distinct, extremes
 from lab.executor.events import MemoryEvent, RefusedAccess
-from lab.executor.faults import Fault
+from lab.executor.faults import Fault, allows
 from lab.executor.formats import NOT_IN_NUMPY, STORED, spread
 from lab.executor.frames import Frame
 from lab.executor.ir import Op, Type
@@ -98,16 +99,18 @@ def _lanes(
 def check(frame: Frame, event: MemoryEvent) -> None:
     buffer, lanes = event.buffer, event.lanes
     if lanes.within(buffer.span):
-        if buffer.members is None or not (stray := lanes.live & ~lanes.read(buffer.members)).any():
+        if not buffer.has_gaps or not (stray := lanes.live & ~buffer.holds(lanes.offsets)).any():
             return
     else:
         offsets = lanes.start + lanes.pattern
         stray = offsets.view(np.uint64) >= buffer.span  # a negative one is huge when unsigned
-        if buffer.members is not None:
-            stray |= ~lanes.read(buffer.members)
+        if buffer.has_gaps:
+            stray |= ~buffer.holds(offsets)
         if not (stray := stray & lanes.live).any():
             return
-    raise _out_of_bounds(frame, event, np.broadcast_to(stray, lanes.shape))
+    if not allows(event.site, "out-of-bounds"):
+        raise _out_of_bounds(frame, event, np.broadcast_to(stray, lanes.shape))
+    event.lanes = replace(lanes, live=lanes.live & ~stray)
 
 
 def _out_of_bounds(frame: Frame, event: MemoryEvent, stray: np.ndarray) -> Fault:

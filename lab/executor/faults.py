@@ -1,5 +1,6 @@
 """Why a launch cannot go on."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -49,6 +50,12 @@ def unsupported(what: str) -> Fault:
         f"The CPU executor cannot run {what}, and stops rather than guess at a value.",
         "This need not be a mistake. Run the kernel on a GPU, or use other tl operations here.",
     )
+
+
+def allows(site: Site | None, kind: str) -> bool:
+    """Whether the line ends in a comment such as `# lab: allow race, assertion`."""
+    comment = re.search(r"#\s*lab:\s*allow\b(.*)", site.text) if site else None
+    return comment is not None and kind in re.findall(r"[\w-]+", comment[1])
 
 
 def name_program(program: int, grid: tuple[int, int, int]) -> str:

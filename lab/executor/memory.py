@@ -2,12 +2,16 @@
 
 A pointer is `(k << 48) + bytes from the start of buffer k`, with k from 1. However far it strays
 it still names its tensor, so an overrun is caught even where it would land in a neighbour.
+An address in no tensor has a k of 0 or less, from which it can be had back.
 """
 
+import contextlib
 import functools
 import gc
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +21,10 @@ import torch
 from lab.executor.faults import Fault, unsupported
 
 SPACE = 48
+LONGEST_TABLE = 1 << 26  # cells; whatever is longer gets no array with an entry for each
+
+Adopter = Callable[[torch.Tensor], torch.Tensor]
+_adopter: ContextVar[Adopter | None] = ContextVar("adopter", default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,20 +45,38 @@ class Buffer:
         return len(self.bytes) // self.itemsize
 
     @functools.cached_property
-    def members(self) -> np.ndarray | None:
-        """Which cells of the span belong to the tensor; None if all do."""
+    def has_gaps(self) -> bool:
+        """Whether some cells of the span may not belong to the tensor."""
         if self.original is not None:
-            if self.original.members is None:
-                return None
-            of_bytes = np.repeat(self.original.members, self.original.itemsize)
-            of_bytes = of_bytes[self.address - self.original.address :][: len(self.bytes)]
-            return np.asarray(of_bytes.reshape(-1, self.itemsize).all(axis=1))
-        axes = sorted((s, n) for s, n in zip(self.strides, self.shape, strict=True) if s and n > 1)
-        sizes = [n for _, n in axes]
-        if not self.span or all(s == math.prod(sizes[:i]) for i, (s, _) in enumerate(axes)):
-            return None
-        members = np.zeros(self.span, bool)
-        np.lib.stride_tricks.as_strided(members, sizes, [s for s, _ in axes])[...] = True
+            return self.original.has_gaps
+        sizes = [n for _, n in self._axes]
+        tight = all(s == math.prod(sizes[:i]) for i, (s, _) in enumerate(self._axes))
+        return bool(self.span) and not tight
+
+    def holds(self, offsets: np.ndarray) -> np.ndarray:
+        """Which offsets within the span are the tensor's own elements."""
+        if (original := self.original) is not None:
+            first = self.address - original.address + offsets * self.itemsize
+            own = first[..., None] + np.arange(0, self.itemsize, original.itemsize)
+            return np.asarray(original.holds(own // original.itemsize).all(axis=-1))
+        if self.span <= LONGEST_TABLE:
+            return self._members.take(offsets, mode="clip")
+        inside = np.ones(offsets.shape, bool)
+        if all(s * n <= outer for (s, n), (outer, _) in itertools.pairwise(self._axes)):
+            for stride, n in reversed(self._axes):
+                index, offsets = np.divmod(offsets, stride)
+                inside &= index < n
+            inside &= offsets == 0
+        return inside
+
+    @property
+    def _axes(self) -> list[tuple[int, int]]:
+        return sorted((s, n) for s, n in zip(self.strides, self.shape, strict=True) if s and n > 1)
+
+    @functools.cached_property
+    def _members(self) -> np.ndarray:
+        members, (strides, sizes) = np.zeros(self.span, bool), zip(*self._axes, strict=True)
+        np.lib.stride_tricks.as_strided(members, sizes, strides)[...] = True
         return members
 
 
@@ -83,12 +109,24 @@ def has_memory(tensor: torch.Tensor) -> bool:
         return False
 
 
+@contextlib.contextmanager
+def adopting(adopter: Adopter) -> Iterator[None]:
+    """Inside, a kernel gets adopter(tensor) in place of a tensor that has no memory."""
+    token = _adopter.set(adopter)
+    try:
+        yield
+    finally:
+        _adopter.reset(token)
+
+
 def buffer_of(name: str, tensor: torch.Tensor) -> Buffer:
+    if (adopter := _adopter.get()) and not has_memory(tensor):
+        tensor = adopter(tensor)
     if not has_memory(tensor):
         raise Fault(
             "unsupported",
             f"{name} has no data in the CPU's memory (its device is {tensor.device}).",
-            "Pass an ordinary dense CPU tensor. lab.compile_report can work with meta tensors.",
+            "Pass an ordinary dense CPU tensor. lab.spot_check can work with meta tensors.",
         )
     dtype, itemsize = str(tensor.dtype).removeprefix("torch."), tensor.element_size()
     address, storage = tensor.data_ptr(), tensor.untyped_storage()
@@ -117,6 +155,7 @@ class Memory:
         """If `closed`, an address can only lead to one of these buffers."""
         self.buffers = list(buffers)
         self._resized: dict[tuple[Buffer, int], Buffer] = {}
+        self._far: dict[int, int] = {}  # by the top bits of addresses in no tensor: their k
         self._alive: list[torch.Tensor] | None = [] if closed else None
         # While anyone watches, `changes` counts the writes that altered a value.
         self.watchers = 0
@@ -152,15 +191,19 @@ class Memory:
 
     def addresses(self, pointers: np.ndarray) -> np.ndarray:
         """The integers that a kernel gets by casting pointers: real addresses, as on a GPU."""
-        owners = owners_of(pointers)
-        owners = np.where((owners > 0) & (owners <= len(self.buffers)), owners, 0)
-        bases = np.array([0, *(buffer.address for buffer in self.buffers)])
+        owners, far = owners_of(pointers), [top << SPACE for top in reversed(self._far)]
+        owners = np.where((owners >= -len(far)) & (owners <= len(self.buffers)), owners, 0)
+        bases = np.array([0, *(buffer.address for buffer in self.buffers), *far])
         return pointers - (owners << SPACE) + bases[owners]
 
     def pointers(self, addresses: np.ndarray) -> np.ndarray:
         """The reverse. An address that lies in no tensor gives a pointer with no owner."""
-        real = (addresses > 0) & (addresses < 1 << SPACE - 1)
-        pointers = np.where(real, addresses, 0)
+        pointers, tops = addresses.astype(np.int64), owners_of(addresses)
+        for top in np.unique(tops[tops != 0]).tolist():
+            owner = self._far.setdefault(top, -1 - len(self._far))
+            if owner < -(1 << 63 - SPACE):
+                raise unsupported("so many pointers that lie far from any tensor")
+            pointers[tops == top] += (owner << SPACE) - np.array([top << SPACE])
         self._claim(pointers, range(len(self.buffers)))
         while unclaimed := pointers[(pointers > 0) & (owners_of(pointers) == 0)].tolist():
             tensor = self._tensor_holding(np.array(unclaimed))
@@ -176,8 +219,8 @@ class Memory:
             buffer = self.buffers[position]
             offsets = pointers - buffer.address
             inside = (offsets >= 0) & (offsets < len(buffer.bytes))
-            if buffer.members is not None:
-                inside &= buffer.members.take(offsets // buffer.itemsize, mode="clip")
+            if buffer.has_gaps:
+                inside &= buffer.holds(offsets // buffer.itemsize)
             pointers[inside] = offsets[inside] + ((position + 1) << SPACE)
 
     def _tensor_holding(self, addresses: np.ndarray) -> torch.Tensor | None:

@@ -1,125 +1,115 @@
-"""Races between programs: a pure function of a launch's accesses.
+"""Races between programs.
 
 A race is two programs touching one address, at least one of them writing and not both
-atomically, with no release and acquire between them.
+atomically, with no release and acquire between them. Stores that all agree do not race.
 """
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from lab.analysis.tracing.checks import Check
+from lab.analysis.tracing.launch_log import LaunchLog
 from lab.analysis.tracing.ordering import Ordering
+from lab.analysis.tracing.regions import Region, Use, written_regions
 from lab.analysis.tracing.trace import Access, Finding, Launch
-from lab.executor import VERBS, Lanes, distinct, name_lane, name_program, overlapping
+from lab.executor import (
+    VERBS,
+    MemoryEvent,
+    allows,
+    distinct,
+    name_lane,
+    name_program,
+    to_stored,
+    unsigned,
+)
 
 MOST_FINDINGS = 3  # of one launch; one mistake often shows at several pairs of lines
 CHUNK = 1 << 17  # touches that are paired up at a time, which bounds the memory
 SAMPLE = 1024  # contested cells that are searched before all the others
-
-
-@dataclass(frozen=True)
-class _Use:
-    """An access, in cells of a region of memory that all overlapping tensors share."""
-
-    position: int
-    access: Access
-    lanes: Lanes
-
-    @property
-    def writes(self) -> bool:
-        return self.access.kind != "load" and self.access.operation != "load"
-
-    @property
-    def programs(self) -> np.ndarray:
-        return self.access.programs.astype(np.int32).reshape(
-            -1, *(1,) * (len(self.lanes.shape) - 1)
-        )
+MOST_COMPARED = 1 << 23  # values stored to one tensor that are kept, to see whether they agree
 
 
 class RacesBetweenPrograms(Check):
+    def began(self, log: LaunchLog) -> None:
+        self._accesses = log.accesses
+        self._stored: dict[int, tuple[np.ndarray, str]] = {}  # by position, with their type
+        self._kept: Counter[str] = Counter()
+
+    def accessed(self, event: MemoryEvent) -> None:
+        if event.kind == "store" and event.values is not None:
+            self._kept[event.buffer.name] += event.values.size
+            if self._kept[event.buffer.name] <= MOST_COMPARED:
+                self._stored[len(self._accesses) - 1] = event.values, event.element
+
     def of_launch(self, launch: Launch, number: int) -> list[Finding]:
-        return find_races(launch, number) if launch.finished else []
+        stored, self._stored = self._stored, {}
+        findings: dict[frozenset[int], Finding] = {}
+        for region in written_regions(launch) if launch.finished and launch.programs > 1 else ():
+            for lines, ends, address, marked in _races_in(launch, region, stored):
+                if lines not in findings and len(findings) < MOST_FINDINGS:
+                    findings[lines] = _finding(launch, number, ends, address, marked)
+        return list(findings.values())
 
 
-def find_races(launch: Launch, number: int) -> list[Finding]:
-    """`number` is the launch's position in its trace."""
-    findings: dict[frozenset[int], Finding] = {}
-    ordering = None
-    for start, unit, length, uses in _regions(launch) if launch.programs > 1 else ():
-        contested = None if _keep_apart(uses, launch.programs) else _contested(uses, length)
-        if contested is None:
-            continue
-        ordering = ordering or Ordering(launch.accesses, launch.tensors)
-        races = next(_races(launch, ordering, uses, contested), None)
-        if races is None:
-            continue
-        cells, programs, positions = races
-        # Where nothing is ordered, the cells that were not searched are no different.
-        marked = start + unit * (cells if ordering.orders_anything else np.flatnonzero(contested))
-        lines = np.sort(np.array([a.site.line for a in launch.accesses])[positions], axis=0)
-        for i in np.sort(np.unique(lines[0] << 32 | lines[1], return_index=True)[1]):
-            key = frozenset(lines[:, i].tolist())
-            if key not in findings and len(findings) < MOST_FINDINGS:
-                ends = list(zip(positions[:, i].tolist(), programs[:, i].tolist(), strict=True))
-                findings[key] = _finding(launch, number, ends, start + unit * int(cells[i]), marked)
-    return list(findings.values())
+def _races_in(
+    launch: Launch, region: Region, stored: Mapping[int, tuple[np.ndarray, str]]
+) -> Iterator[tuple[frozenset[int], list[tuple[int, int]], int, np.ndarray]]:
+    """For each pair of lines: the access and program at each end, the address, and all such."""
+    uses = [use for use in region.uses if not allows(use.access.site, "race")]
+    if all(use.access.kind == "atomic" for use in uses) or _keep_apart(uses, launch):
+        return
+    region = replace(region, uses=uses)
+    if (contested := _contested(region, np.min_scalar_type(launch.programs))) is None:
+        return
+    agreed = _agreed(region, stored)
+    if all(use.access.kind == "store" for use in uses):
+        contested &= ~agreed
+    ordering = Ordering(launch.accesses, launch.tensors)
+    if (races := next(_races(launch, ordering, uses, contested, agreed), None)) is None:
+        return
+    cells, programs, positions = races
+    # Where nothing is ordered, the cells that were not searched are no different.
+    marked = region.addresses(cells if ordering.orders_anything else np.flatnonzero(contested))
+    lines = np.sort(np.array([a.site.line for a in launch.accesses])[positions], axis=0)
+    for i in np.sort(np.unique(lines[0] << 32 | lines[1], return_index=True)[1]):
+        ends = list(zip(positions[:, i].tolist(), programs[:, i].tolist(), strict=True))
+        yield frozenset(lines[:, i].tolist()), ends, int(region.addresses(cells[i])), marked
 
 
 def _races(
-    launch: Launch, ordering: Ordering, uses: Sequence[_Use], contested: np.ndarray
+    launch: Launch,
+    ordering: Ordering,
+    uses: Sequence[Use],
+    contested: np.ndarray,
+    agreed: np.ndarray,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Groups of races: the cell of each, and the programs and accesses at its two ends.
 
     A racy kernel has millions. A few cells and early accesses come first, to find some cheaply.
     """
-    searches = [contested]
+    searches = [contested] if contested.any() else []
     if np.count_nonzero(contested) > SAMPLE:
         searches.insert(0, contested.copy())
         searches[0][np.flatnonzero(contested)[SAMPLE] :] = False
     for searched in searches:
         for cells, programs, positions in _touches(uses, searched):
             for chunk in _chunks(cells):
-                pairs = _unordered(
-                    launch, ordering, cells[chunk], programs[chunk], positions[chunk]
-                )
+                touches = cells[chunk], programs[chunk], positions[chunk]
+                pairs = _unordered(launch, ordering, agreed[cells[chunk]], *touches)
                 if (ends := chunk[np.stack(pairs)]).size:
                     yield cells[ends[0]], programs[ends], positions[ends]
 
 
-def _regions(launch: Launch) -> Iterator[tuple[int, int, int, list[_Use]]]:
-    """For each region that might hold a race: its address, cell size, length and accesses."""
-    tensors = [tensor for tensor in launch.tensors.values() if not tensor.shared and tensor.span]
-    extents = [(t.address, t.address + t.span * t.itemsize) for t in tensors]
-    for start, end in overlapping(extents):
-        inside = {t.name: t for t in tensors if start <= t.address < end}
-        accesses = [(i, a) for i, a in enumerate(launch.accesses) if a.tensor in inside]
-        if len(kinds := {access.kind for _, access in accesses}) < 2 and "store" not in kinds:
-            continue
-        unit = math.gcd(*(n for t in inside.values() for n in (t.itemsize, t.address - start)))
-        uses = []
-        for position, access in accesses:
-            tensor, lanes = inside[access.tensor], access.lanes
-            first, width = (tensor.address - start) // unit, tensor.itemsize // unit
-            if width > 1:  # a lane covers several cells, along a new last axis
-                start_of, pattern = (
-                    x[..., None].astype(np.int64) * width for x in (lanes.start, lanes.pattern)
-                )
-                pattern = pattern + np.arange(width)
-                lanes = Lanes(start_of, pattern, lanes.live[..., None], (*lanes.shape, width))
-            if first:
-                lanes = Lanes(lanes.start, lanes.pattern + np.int64(first), lanes.live, lanes.shape)
-            uses.append(_Use(position, access, lanes))
-        yield start, unit, (end - start) // unit, uses
-
-
-def _keep_apart(uses: Sequence[_Use], programs: int) -> bool:
+def _keep_apart(uses: Sequence[Use], launch: Launch) -> bool:
     """A quick proof for most kernels: each program stays in a stretch of memory of its own."""
+    programs = len(launch.sampled) if launch.sampled else launch.programs
     low, high = np.full(programs, np.iinfo(np.int64).max), np.full(programs, -1)
     for use in uses:
         lanes, rows = use.lanes, use.access.programs
+        rows = np.searchsorted(launch.sampled, rows) if launch.sampled else rows
         pattern, starts = lanes.pattern, lanes.start.reshape(len(lanes.start), -1)
         if lanes.live.shape == pattern.shape and lanes.live.any():
             pattern = pattern[lanes.live]
@@ -129,23 +119,40 @@ def _keep_apart(uses: Sequence[_Use], programs: int) -> bool:
     return bool((high[order][:-1] < low[order][1:]).all())
 
 
-def _contested(uses: Sequence[_Use], length: int) -> np.ndarray | None:
+def _contested(region: Region, dtype: np.dtype) -> np.ndarray | None:
     """The cells that one program writes and another touches; None if there are none."""
-    writer = np.zeros(length, np.int32)  # the last one's number, plus 1
+    uses, length = region.uses, region.length
+    writer = np.zeros(length, dtype)  # the last one's number, plus 1
     for use in uses:
         if use.writes:
-            use.lanes.write(writer, use.programs + 1)
+            use.lanes.write(writer, use.programs.astype(dtype) + 1)
     contested = None
     for use in uses:
         found = use.lanes.read(writer)
-        foreign = found != use.programs + 1
+        foreign = found != use.programs.astype(dtype) + 1
         if foreign.any() and (foreign := foreign & (found != 0) & use.lanes.live).any():
             contested = np.zeros(length, bool) if contested is None else contested
             contested[use.lanes.offsets[np.broadcast_to(foreign, use.lanes.shape)]] = True
     return contested
 
 
-def _touches(uses: Sequence[_Use], cells: np.ndarray) -> Iterator[list[np.ndarray]]:
+def _agreed(region: Region, stored: Mapping[int, tuple[np.ndarray, str]]) -> np.ndarray:
+    """The cells to which every write is a plain store of one and the same value."""
+    agreed, last = np.ones(region.length, bool), np.zeros(region.length, f"u{region.unit}")
+    stores = []
+    for use in region.uses:
+        if use.position in stored and use.lanes.shape == use.access.lanes.shape:
+            stores.append((use.lanes, unsigned(to_stored(*stored[use.position]))))
+            use.lanes.write(last, stores[-1][1])
+        elif use.writes:
+            agreed[use.lanes.live_offsets()] = False
+    for lanes, bits in stores:
+        differing = (lanes.read(last) != bits) & lanes.live
+        agreed[lanes.offsets[np.broadcast_to(differing, lanes.shape)]] = False
+    return agreed
+
+
+def _touches(uses: Sequence[Use], cells: np.ndarray) -> Iterator[list[np.ndarray]]:
     """The cell, program and access of each touch of these cells, for ever more of the launch."""
     columns, count, enough = [], 0, CHUNK
     for use in uses:
@@ -172,6 +179,7 @@ def _chunks(cells: np.ndarray) -> Iterator[np.ndarray]:
 def _unordered(
     launch: Launch,
     ordering: Ordering,
+    agreed: np.ndarray,
     cells: np.ndarray,
     programs: np.ndarray,
     positions: np.ndarray,
@@ -202,9 +210,34 @@ def _unordered(
             firsts.append(first[clash])
             seconds.append(second[clash])
     first, second = np.concatenate(firsts), np.concatenate(seconds)
+    if agreed.any():
+        first, second = _where_stores_agree(first, second, agreed, cells, programs, stores)
     moments = (x[end].astype(np.int64) for end in (first, second) for x in (programs, positions))
     racing = ~ordering.ordered(*moments)
     return first[racing], second[racing]
+
+
+def _where_stores_agree(
+    first: np.ndarray,
+    second: np.ndarray,
+    agreed: np.ndarray,
+    cells: np.ndarray,
+    programs: np.ndarray,
+    stores: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """In such a cell, only a program that looks before it has stored the value itself can race."""
+    order = np.lexsort((programs, cells))
+    is_first = np.append(True, (np.diff(cells[order]) != 0) | (np.diff(programs[order]) != 0))
+    early = order[is_first][(agreed & ~stores)[order[is_first]]]
+    written = np.flatnonzero(stores)
+    pairs = [np.stack([first, second])[:, ~agreed[first]]]
+    if len(written):
+        start, end = (np.searchsorted(cells[written], cells[early], s) for s in ("left", "right"))
+        for store in written.take(start, mode="clip"), written[end - 1]:
+            clash = (cells[store] == cells[early]) & (programs[store] != programs[early])
+            pairs.append(np.sort([early[clash], store[clash]], axis=0))
+    first, second = np.concatenate(pairs, axis=1)
+    return first, second
 
 
 def _finding(

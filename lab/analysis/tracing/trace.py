@@ -188,6 +188,7 @@ class Launch:
     sources: tuple[Source, ...] = field(repr=False)  # the kernel, then the helpers that it calls
     printed: tuple[str, ...] = field(repr=False)  # the lines of tl.device_print
     finished: bool = field(repr=False)  # False if a finding stopped it
+    sampled: tuple[int, ...] | None = field(default=None, repr=False)  # in a spot check, who ran
 
     @property
     def programs(self) -> int:

@@ -19,6 +19,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.compiler.code_generator import CodeGenerator
 from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.language.semantic import TritonSemantic
 from triton.runtime.jit import create_function_from_signature
 
 from lab.executor.cards import WARP_SIZE, Card, current_card
@@ -97,6 +98,9 @@ def generic_ir(kernel: Any, bound: Bound) -> str:
         wrapped(tl.pointer_type, "to_ir", _pointer_type),
         wrapped(ir.builder, "create_histogram", _histogram),
         wrapped(ir.builder, "create_inline_asm", _inline_asm),
+        wrapped(TritonSemantic, "multiple_of", _hint),
+        wrapped(TritonSemantic, "max_contiguous", _hint),
+        wrapped(TritonSemantic, "max_constancy", _hint),
     ):
         module = source.make_ir(backend.target, options, codegen, modules, context)
     # MLIR prints an invalid module in the generic form, and an attribute with no dialect is a
@@ -124,6 +128,16 @@ def _inline_asm(original: Any, builder: Any, *args: Any) -> Any:
     if args[-1] < 1:
         raise ValueError(f"pack={args[-1]}, but the PTX must take at least one element")
     return original(builder, *args)
+
+
+def _hint(original: Any, semantic: Any, x: Any, numbers: Sequence[int]) -> Any:
+    """Triton notes a hint on whatever made the value, with no line. Give it an op of its own."""
+    hinted, builder = original(semantic, x, numbers), semantic.builder
+    if isinstance(x, tl.tensor) and not (x.dtype.is_ptr() and x.dtype.element_ty.is_block()):
+        text = " ".join(map(str, [original.__name__, *numbers]))
+        cast = builder.create_bitcast(x.handle, x.type.to_ir(builder))
+        cast.set_attr("hint", builder.get_string_attr(text))
+    return hinted
 
 
 class _Invalid(Exception):
