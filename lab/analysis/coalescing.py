@@ -11,7 +11,7 @@ import numpy as np
 
 from lab.analysis.compiler.layouts import Layout
 from lab.analysis.compiler.report import MemorySite, Report
-from lab.analysis.tracing.reruns import report_of
+from lab.analysis.tracing.reruns import compiled_sites, report_of
 from lab.analysis.tracing.trace import Access, Launch, Tensor
 from lab.executor.source import Site
 
@@ -52,7 +52,7 @@ def coalescing(launch: Launch, report: Report) -> tuple[SiteCost, ...]:
     for access in launch.accesses:
         if not launch.tensors[access.tensor].shared:
             batches[access.instruction].append(access)
-    compiled = compiled_forms([accesses[0] for accesses in batches.values()], report.sites)
+    compiled = compiled_sites([accesses[0] for accesses in batches.values()], report.sites)
     costs = []
     for instruction, accesses in batches.items():
         first, site, totals = accesses[0], compiled.get(instruction), np.zeros(3, np.int64)
@@ -123,28 +123,3 @@ def _copies(site: MemorySite) -> int:
 
 def count_distinct(ascending: np.ndarray) -> np.ndarray:
     return (ascending[..., 1:] != ascending[..., :-1]).sum(-1) + (ascending[..., 0] != IDLE)
-
-
-def compiled_forms(accesses: list[Access], sites: tuple[MemorySite, ...]) -> dict[int, MemorySite]:
-    """The compiled form of each instruction. The compiler may have dropped or repeated some."""
-    written: dict[tuple[object, ...], list[Access]] = defaultdict(list)
-    compiled: dict[tuple[object, ...], list[MemorySite]] = defaultdict(list)
-    # No file names: the same helper may have been compiled from an earlier notebook cell.
-    for access in accesses:
-        written[access.kind, access.block, *access.site.place].append(access)
-    for site in sites:
-        compiled[site.kind, site.shape, site.place.line, site.place.column].append(site)
-    # A load that is folded into the tl.where around it takes that one's place.
-    moved = [key for key in compiled if key not in written]
-
-    matched = {}
-    for key, group in written.items():
-        if key not in compiled:
-            key = next((other for other in moved if other[:2] == key[:2]), key)
-            moved = [other for other in moved if other != key]
-        forms = compiled.get(key, [])
-        if len(forms) != len(group):
-            forms = list(dict.fromkeys(forms))  # a pipelined loop repeats its loads ahead of itself
-        for rank, access in enumerate(group if forms else []):
-            matched[access.instruction] = forms[min(rank, len(forms) - 1)]
-    return matched

@@ -1,5 +1,6 @@
 """From a kernel and its arguments to a plan, compiled once for each specialisation."""
 
+import ast
 import re
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -17,7 +18,7 @@ from lab.executor.internals import frontend
 from lab.executor.internals.frontend import Bound
 from lab.executor.internals.functions import is_library, line_of, misplaced_calls, source_of
 from lab.executor.internals.marks import Mark, marking
-from lab.executor.ir import Plan
+from lab.executor.ir import Plan, walk
 from lab.executor.parsing import parse
 from lab.executor.planning import plan
 from lab.executor.source import Site, Source, site_at
@@ -116,9 +117,24 @@ def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source]) -
     except Exception as error:
         raise _rejection(error, dependencies.functions) from error
     try:
-        return plan(parse(text, locate))
+        module = parse(text, locate)
     except SyntaxError as error:
         raise unsupported(f"what this version of Triton made of the kernel ({error})") from error
+    # The front end lets this pass, and a later pass then fails in its own terms.
+    if any(op.name == "return" and op.operands for op in walk(module.kernel)):
+        raise _returns_a_value(dependencies.functions[0])
+    return plan(module)
+
+
+def _returns_a_value(kernel: Any) -> Fault:
+    returns = (node for node in ast.walk(kernel.parse()) if isinstance(node, ast.Return))
+    line = line_of(kernel, min((node.lineno for node in returns if node.value), default=1))
+    return Fault(
+        "does-not-compile",
+        f"Triton cannot compile {kernel.__name__}: it returns a value, which a launch cannot.",
+        "Write the result to an output tensor with tl.store. Only a helper may return one.",
+        site_at([source_of(kernel)], source_of(kernel).file, line),
+    )
 
 
 def definition_of(kernel: Any) -> Site:

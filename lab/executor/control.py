@@ -6,6 +6,7 @@ step aside: it yields whether it is stuck, that is, whether its last turn change
 """
 
 import functools
+import sys
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -203,6 +204,7 @@ def _for(frame: Frame, op: Op, *operands: Held) -> Running:
     _, stop_name, step_name = op.operands[:3]
     values: Sequence[Held] = [start, *operands[3:]]
     most_turns, earlier = frame.batch.run.observer.most_turns, values
+    skip_at = first_skip = most_turns - LAST_TURNS if most_turns else None
     while kept := looping.keep(
         view(_numbers(values[0])) < view(_numbers(looping.frame[stop_name])), values
     ):
@@ -210,26 +212,43 @@ def _for(frame: Frame, op: Op, *operands: Held) -> Running:
         after = yield from run_region(looping.frame, op.regions[0], kept)
         looping.end_turn(kept[1:], after)
         values = [_numbers(kept[0]) + _numbers(looping.frame[step_name]), *after]
-        if most_turns and looping.turns == most_turns - LAST_TURNS:
+        if looping.turns == skip_at:
             ahead = view(_numbers(looping.frame[stop_name])).astype(np.float64) - view(
                 _numbers(values[0])
             )
             left = np.ceil(ahead / view(_numbers(looping.frame[step_name]))).min()
             skipped = max(int(left) - LAST_TURNS, 0)
+            history = list(zip(earlier[1:], kept[1:], after, strict=True))
+            # A carried offset must wrap in a turn that runs, where an observer can see it.
+            safe = min((_turns_to_wrap(*each) for each in history), default=skipped)
+            if safe < skipped and skip_at == first_skip:
+                skipped, skip_at = safe, looping.turns + safe + 3
             counter = _numbers(values[0]) + (_numbers(values[0]) - _numbers(kept[0])) * skipped
-            history = zip(earlier[1:], kept[1:], after, strict=True)
             values = [counter, *(_ahead(*each, skipped) for each in history)]
             looping.turns += skipped
         earlier = kept
     return looping.results()[1:]
 
 
+def _even_step(first: Held, second: Held, third: Held) -> np.ndarray | None:
+    """Of a counter or a pointer, in three turns running; None for any other value."""
+    if _numbers(third).dtype.kind != "i" or len(plain(first)) not in (1, len(plain(third))):
+        return None
+    step = _numbers(third) - _numbers(second)
+    return step if every(step == _numbers(second) - _numbers(first)) else None
+
+
+def _turns_to_wrap(first: Held, second: Held, third: Held) -> int:
+    step = _even_step(first, second, third)
+    if step is None or step.dtype != np.int32:
+        return sys.maxsize
+    room = np.where(step < 0, -(2**31), 2**31 - 1) - _numbers(third)
+    return int(np.where(step == 0, sys.maxsize, room // np.where(step == 0, 1, step)).min())
+
+
 def _ahead(first: Held, second: Held, third: Held, turns: int) -> Held:
     """Carry a counter or a pointer that moves evenly over skipped turns. Any other value stays."""
-    if _numbers(third).dtype.kind != "i" or len(plain(first)) not in (1, len(plain(third))):
-        return third
-    step = _numbers(third) - _numbers(second)
-    if not every(step == _numbers(second) - _numbers(first)):
+    if (step := _even_step(first, second, third)) is None:
         return third
     moved = _numbers(third) + (step.astype(np.int64) * turns).astype(step.dtype)
     return Suspect(moved, third.marks) if isinstance(third, Suspect) else moved

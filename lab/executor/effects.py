@@ -10,6 +10,7 @@ import numpy as np
 
 from lab.executor import accesses, assembly, ptx, tiles
 from lab.executor.blocks import whole
+from lab.executor.faults import allows
 from lab.executor.formats import numeric, spread, to_stored, unsigned
 from lab.executor.frames import Frame
 from lab.executor.internals.marks import is_mark
@@ -77,6 +78,8 @@ def _assert(frame: Frame, op: Op, holds: np.ndarray) -> None:
     run = frame.batch.run
     # Without debug=True a GPU skips assertions. So does a plain call, but a trace wants to know.
     if holds.all() or not (run.observed or run.call.bound.debug):
+        return
+    if allows(frame.site(op), "assertion"):
         return
     if op.name == "assume":
         deed = "breaks this assumption, on which the compiler may have built its code."

@@ -142,5 +142,15 @@ class Observer:
     def failed(self, fault: Fault) -> None:
         """Called in place of `finished`; or of both that and `started`, if nothing could run."""
 
+    def forgives(self, fault: Fault) -> bool:
+        """Whether to drop the programs that met the fault, and go on with the others."""
+        return False
+
+    def tuning(
+        self, tuner: Any, configs: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[Any]:
+        """An autotuner is about to choose. Returns the configs that it may choose from."""
+        return configs
+
     def passed_through(self, name: str) -> None:
         """A kernel was launched on a GPU, unobserved."""

@@ -198,6 +198,8 @@ def _autotune(original: Any, tuner: Any, args: tuple[Any, ...], kwargs: dict[str
     configs = launchers.tuner_configs(tuner, args, kwargs)
     if not configs:
         raise ValueError("early_config_prune left no config; it must return at least one")
+    if route.observer:
+        configs = route.observer.tuning(tuner, configs, args, kwargs)
     if route.gate:
         configs = route.gate.ranked(tuner, configs, args, kwargs)
     unusable = launchers.UNUSABLE if route.gate else ()

@@ -25,6 +25,10 @@ def run_programs(call: Call, observer: Observer | None) -> None:
         except StopIteration:
             run.observer.retired(programs)
             return None
+        except Fault as fault:
+            if run.observer.forgives(fault):
+                return None
+            raise
         waiting.append((programs, running))
         return stuck
 
@@ -44,7 +48,9 @@ def run_programs(call: Call, observer: Observer | None) -> None:
                 return
             stuck = [complaint for complaint in complaints if complaint]
             if len(stuck) == len(complaints) and call.memory.changes == changes:
-                raise min(stuck, key=lambda fault: fault.program or 0)
+                if not run.observer.forgives(first := min(stuck, key=lambda f: f.program or 0)):
+                    raise first
+                waiting.clear()
 
 
 def _batches(total: int, size: int) -> Iterator[np.ndarray]:

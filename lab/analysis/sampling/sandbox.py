@@ -2,21 +2,23 @@
 
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
 from lab.analysis.compiler.dry_run import written_by
 from lab.analysis.sampling.stand_ins import stand_in
-from lab.executor import Buffer, MemoryEvent, has_memory, span_of, tensors_in
+from lab.executor import Buffer, MemoryEvent, adopting, has_memory, span_of, tensors_in
 
 # A torch op on more elements than this is not computed. Integers get more, as they steer addresses.
 MOST_FLOATS, MOST_INTEGERS = 1 << 20, 1 << 23
+NEW_MEMORY = "new memory"  # the origin of what torch.empty gives
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _ALLOCATORS = ("empty", "new_empty")
@@ -50,6 +52,7 @@ class Sandbox(TorchDispatchMode):
         # For each storage made inside: where its values were assumed, or "" if they are true.
         self._origins: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._older: dict[Any, str] = {}  # likewise, for those that existed before
+        self._adoptions: list[AbstractContextManager[None]] = []
         self._undo: list[Callable[[], Any]] = []
 
     @classmethod
@@ -58,10 +61,13 @@ class Sandbox(TorchDispatchMode):
 
     def __enter__(self) -> "Sandbox":
         self._depth += 1
+        self._adoptions.append(adopting(self._adopt_for_kernel))
+        self._adoptions[-1].__enter__()
         return super().__enter__()
 
     def __exit__(self, *error: Any) -> None:
         super().__exit__(*error)
+        self._adoptions.pop().__exit__(None, None, None)
         self._depth -= 1
         while self._undo and not self._depth:
             self._undo.pop()()
@@ -122,6 +128,11 @@ class Sandbox(TorchDispatchMode):
             self._adopted[storage], self._origins[own] = own, "a meta tensor" * is_meta
         return _viewed(self._adopted[storage], tensor).requires_grad_(tensor.requires_grad)
 
+    def _adopt_for_kernel(self, tensor: torch.Tensor) -> torch.Tensor:
+        """One that reaches a launch from a closure has passed through no torch op."""
+        with _disable_current_modes():
+            return self._adopt(tensor)
+
     def _compute(self, op: Any, name: str, args: Any, kwargs: Any) -> Any:
         inputs, written = tensors_in(args, kwargs), tensors_in(written_by(op, args, kwargs))
         is_allocator = name.startswith(_ALLOCATORS)
@@ -146,13 +157,14 @@ class Sandbox(TorchDispatchMode):
     def _stand_in(self, name: str, args: Any, shapes: Any, written: list[torch.Tensor]) -> Any:
         origin = f"the result of torch's {name.rstrip('_')}, which was not computed"
         if written:
-            self._older |= {tensor.untyped_storage(): origin for tensor in written}
+            for storage in (tensor.untyped_storage() for tensor in written):
+                (self._origins if storage in self._origins else self._older)[storage] = origin
             return written[0] if len(written) == 1 else tuple(written)
         value = args[-1] if name in _FILLS else _CONSTANTS.get(name)
         if value is not None:
             origin = ""
         elif name.startswith(_ALLOCATORS):
-            origin = "new memory"
+            origin = NEW_MEMORY
 
         def fill(shape: torch.Tensor) -> torch.Tensor:
             storage = stand_in(shape.untyped_storage().nbytes(), shape.dtype, value)

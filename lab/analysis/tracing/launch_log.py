@@ -40,6 +40,7 @@ class LaunchLog:
         self.accesses: list[Access] = []
         self.turns: list[Turn] = []
         self.printed: list[str] = []
+        self.sampled: tuple[int, ...] | None = None
         self._instructions: dict[Hashable, int] = {}
         self._loops: dict[Hashable, int] = {}
         self._values_left = MOST_VALUES if small else 0
@@ -99,6 +100,7 @@ class LaunchLog:
             sources=call.compiled.sources,
             printed=tuple(self.printed),
             finished=finished,
+            sampled=self.sampled,
         )
         RERUNS[launch] = Replay(call, [x for x in contents if x is not None] if whole else None)
         return launch

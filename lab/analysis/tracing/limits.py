@@ -17,6 +17,7 @@ from lab.executor import Call, Fault, Loop, name_program
 MOST_ELEMENTS = 1 << 25  # of one tensor
 MOST_LANES = 1 << 27  # of all the accesses of a trace
 MOST_TURNS = 1 << 17  # of one loop, with those of the loops inside it
+MOST_SAMPLED_TURNS = 256  # of a while loop in a spot check
 # Effort is a weighted count of the executor's steps. A unit takes about a nanosecond.
 MOST_EFFORT = 40e9
 MOST_EFFORT_IN_A_WHILE = 4e9
@@ -44,8 +45,9 @@ class TooLarge(ValueError):
 
     def __str__(self) -> str:
         return (
-            f"too large to trace: {self.args[0]}. Shrink the input, for example with x[:4096] or "
-            "x[:64, :64]: a few programs show the same pattern and the same mistakes."
+            f"too large to trace: {self.args[0]}. lab.spot_check takes the same arguments at any "
+            "size, and finds what goes wrong only there, such as an offset that overflows. Shrink "
+            "the input, for example with x[:4096] or x[:64, :64], to see every program."
         )
 
 
@@ -75,11 +77,14 @@ class Meter:
         self._programs, self._retired = math.prod(call.grid), 0
         self._lanes = self._accesses = self._turns = 0
         self._at_last_retirement = earlier
-        for buffer in call.memory.buffers:
+        self.admit()
+
+    def admit(self) -> None:
+        for buffer in self._call.memory.buffers:
             if (elements := min(buffer.span, math.prod(buffer.shape))) > MOST_ELEMENTS:
-                refuse(too_many_elements(buffer.name, elements))
-        certain = self._programs * max(call.compiled.plan.least_lanes, 1)
-        self._check(Usage(lanes=earlier.lanes + certain))
+                self._refuse(too_many_elements(buffer.name, elements))
+        certain = self._programs * max(self._call.compiled.plan.least_lanes, 1)
+        self._check(Usage(lanes=self._earlier.lanes + certain))
 
     def usage(self) -> Usage:
         cost, earlier = self._call.cost, self._earlier
@@ -112,13 +117,13 @@ class Meter:
             if spent.turns > min(MOST_TURNS, _while_turns.get()) or (
                 heavy and (loop.polls or turns >= FEWEST_RUNAWAY_TURNS)
             ):
-                raise self._runaway(loop, program, f"is still in this loop after {turns:,} turns")
+                raise self.runaway(loop, program, f"is still in this loop after {turns:,} turns")
         elif doubled:
             forecast = self._forecast(loop.notes, now, turns, loop.trips)
             loop.notes.append(now)
             if loop.trips > MOST_TURNS or forecast.turns > FORECAST_MARGIN * MOST_TURNS:
                 deed = f"would make {forecast.turns:,.0f} turns here; a trace allows {MOST_TURNS:,}"
-                raise self._runaway(loop, program, deed)
+                raise self.runaway(loop, program, deed)
             self._check(forecast, FORECAST_MARGIN)
         self._check(now)
 
@@ -148,7 +153,7 @@ class Meter:
         if usage.effort > margin * MOST_EFFORT:
             self._refuse(TooLarge(f"with {name}, it would take more than about half a minute"))
 
-    def _runaway(self, loop: Loop, program: int, deed: str) -> Fault:
+    def runaway(self, loop: Loop, program: int, deed: str) -> Fault:
         if loop.polls:
             remedy = "Check that some program sets the flag, or releases the lock, on every path."
         elif loop.trips is None:
@@ -165,3 +170,22 @@ class Meter:
             loop.site,
             program,
         )
+
+
+class SampleMeter(Meter):
+    """For a spot check, in which neither the grid nor a for loop is run in full."""
+
+    def admit(self) -> None:
+        pass
+
+    def turned(self, loop: Loop, turns: int, program: int, lanes: int) -> None:
+        self._turns += 1
+        if loop.trips is None and self.usage().since(loop.notes[0]).turns > MOST_SAMPLED_TURNS:
+            raise OutOfTurns(*self.runaway(loop, program, "is still in this loop").args)
+
+    def retired(self, programs: np.ndarray) -> None:
+        self._check(self.usage())
+
+
+class OutOfTurns(Fault):
+    """A spot check has spent all that it gives a while loop, which at full size may be long."""

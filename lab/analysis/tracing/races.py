@@ -4,58 +4,42 @@ A race is two programs touching one address, at least one of them writing and no
 atomically, with no release and acquire between them. Stores that all agree do not race.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from lab.analysis.tracing.checks import Check
-from lab.analysis.tracing.launch_log import LaunchLog
 from lab.analysis.tracing.ordering import Ordering
 from lab.analysis.tracing.regions import Region, Use, written_regions
+from lab.analysis.tracing.stored_values import KeepsStoredValues
 from lab.analysis.tracing.trace import Access, Finding, Launch
 from lab.executor import (
     VERBS,
-    MemoryEvent,
     allows,
     distinct,
     name_lane,
     name_program,
-    to_stored,
-    unsigned,
 )
 
 MOST_FINDINGS = 3  # of one launch; one mistake often shows at several pairs of lines
 CHUNK = 1 << 17  # touches that are paired up at a time, which bounds the memory
 SAMPLE = 1024  # contested cells that are searched before all the others
-MOST_COMPARED = 1 << 23  # values stored to one tensor that are kept, to see whether they agree
+
+StoredBits = Callable[[int], np.ndarray | None]
 
 
-class RacesBetweenPrograms(Check):
-    def began(self, log: LaunchLog) -> None:
-        self._accesses = log.accesses
-        self._stored: dict[int, tuple[np.ndarray, str]] = {}  # by position, with their type
-        self._kept: Counter[str] = Counter()
-
-    def accessed(self, event: MemoryEvent) -> None:
-        if event.kind == "store" and event.values is not None:
-            self._kept[event.buffer.name] += event.values.size
-            if self._kept[event.buffer.name] <= MOST_COMPARED:
-                self._stored[len(self._accesses) - 1] = event.values, event.element
-
+class RacesBetweenPrograms(KeepsStoredValues):
     def of_launch(self, launch: Launch, number: int) -> list[Finding]:
-        stored, self._stored = self._stored, {}
         findings: dict[frozenset[int], Finding] = {}
         for region in written_regions(launch) if launch.finished and launch.programs > 1 else ():
-            for lines, ends, address, marked in _races_in(launch, region, stored):
+            for lines, ends, address, marked in _races_in(launch, region, self.bits):
                 if lines not in findings and len(findings) < MOST_FINDINGS:
                     findings[lines] = _finding(launch, number, ends, address, marked)
         return list(findings.values())
 
 
 def _races_in(
-    launch: Launch, region: Region, stored: Mapping[int, tuple[np.ndarray, str]]
+    launch: Launch, region: Region, stored: StoredBits
 ) -> Iterator[tuple[frozenset[int], list[tuple[int, int]], int, np.ndarray]]:
     """For each pair of lines: the access and program at each end, the address, and all such."""
     uses = [use for use in region.uses if not allows(use.access.site, "race")]
@@ -136,14 +120,14 @@ def _contested(region: Region, dtype: np.dtype) -> np.ndarray | None:
     return contested
 
 
-def _agreed(region: Region, stored: Mapping[int, tuple[np.ndarray, str]]) -> np.ndarray:
+def _agreed(region: Region, stored: StoredBits) -> np.ndarray:
     """The cells to which every write is a plain store of one and the same value."""
     agreed, last = np.ones(region.length, bool), np.zeros(region.length, f"u{region.unit}")
     stores = []
     for use in region.uses:
-        if use.position in stored and use.lanes.shape == use.access.lanes.shape:
-            stores.append((use.lanes, unsigned(to_stored(*stored[use.position]))))
-            use.lanes.write(last, stores[-1][1])
+        if (bits := stored(use.position)) is not None and use.lanes.shape == use.access.lanes.shape:
+            stores.append((use.lanes, bits))
+            use.lanes.write(last, bits)
         elif use.writes:
             agreed[use.lanes.live_offsets()] = False
     for lanes, bits in stores:

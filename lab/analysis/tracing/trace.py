@@ -188,11 +188,17 @@ class Launch:
     sources: tuple[Source, ...] = field(repr=False)  # the kernel, then the helpers that it calls
     printed: tuple[str, ...] = field(repr=False)  # the lines of tl.device_print
     finished: bool = field(repr=False)  # False if a finding stopped it
-    sampled: tuple[int, ...] | None = field(default=None, repr=False)  # in a spot check, who ran
+    # The programs that ran, if a spot check left out others, or turns of their loops.
+    sampled: tuple[int, ...] | None = field(default=None, repr=False)
 
     @property
     def programs(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def summary(self) -> str:
+        part = f": spot checks of {len(self.sampled):,} of its programs" if self.sampled else ""
+        return f"{self.name} on a grid of {self.grid}{part}"
 
     def program_id(self, program: int) -> tuple[int, int, int]:
         """What tl.program_id(0), (1) and (2) are in that program."""
@@ -248,6 +254,20 @@ class Finding:
         return f"<{self}>"
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """How many of an autotuned kernel's configs were checked."""
+
+    name: str
+    checked: int
+    total: int
+    unfit: int  # of those checked: they cannot launch on the card, so its autotuner skips them
+
+    def __str__(self) -> str:
+        unfit = f"; {self.unfit} cannot launch, and would be skipped" if self.unfit else ""
+        return f"{self.name}: checked {self.checked} of {self.total} autotune configs{unfit}"
+
+
 @dataclass(frozen=True, eq=False)
 class Trace:
     result: Any  # what the function returned; None if a finding stopped it
@@ -256,9 +276,10 @@ class Trace:
     # Likely causes of a wrong number, which a correct kernel may have too.
     notes: tuple[Finding, ...] = ()
     error: Exception | None = None  # what the function raised after a finding
+    tunings: tuple[Tuning, ...] = ()
 
     def __repr__(self) -> str:
-        launches = [f"{launch.name} on a grid of {launch.grid}" for launch in self.launches]
+        launches = [launch.summary for launch in self.launches] + list(map(str, self.tunings))
         findings = [f"\n{finding}" for finding in self.findings]
         lines = [*(launches or ["No launches."]), *(findings or ["No findings."])]
         lines += [f"\nnote: {note}" for note in self.notes]

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from lab.analysis.tracing import uninitialised
+from lab.analysis.tracing.autotuning import Autotuning
+from lab.analysis.tracing.checks import Check
 from lab.analysis.tracing.finding_checks import FINDING_CHECKS
 from lab.analysis.tracing.launch_log import LaunchLog
 from lab.analysis.tracing.limits import MOST_ELEMENTS, Meter, TooLarge, Usage, too_many_elements
@@ -24,6 +26,7 @@ from lab.executor import (
     Value,
     Watcher,
     accepting_cuda,
+    allows,
     executing,
     tensors_in,
 )
@@ -42,40 +45,31 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
     Errors of fn's own Python code are raised as usual. An input past the limits in
     docs/executor.md raises a ValueError that says how to shrink it.
     """
-    if is_kernel(fn) or not callable(fn):
-        raise TypeError(
-            f"lab.trace needs a function that launches a kernel, but got {type(fn).__name__}; "
-            "try lab.trace(launcher, x), or lab.trace(kernel[grid], x, out, n, BLOCK=128)"
-        )
-    for tensor in tensors_in((*args, *kwargs.values())):
+    require_launcher("trace", fn)
+    for tensor in tensors_in(args, kwargs):
         if tensor.device.type == "cpu" and tensor.numel() > MOST_ELEMENTS:
             raise too_many_elements("an argument", tensor.numel())
 
-    tracer, result, error = _Tracer(), None, None
-    try:
-        with contextlib.suppress(_Stopped), executing(tracer), contextlib.ExitStack() as stack:
-            for check in tracer.checks:
-                stack.enter_context(check.watching())
-            stack.enter_context(accepting_cuda(args, kwargs))
+    def call() -> Any:
+        with accepting_cuda(args, kwargs):
             result = fn(*args, **kwargs)
-    except Exception as raised:
-        error = raised
-    result = None if is_handle(result) else result  # live code, which a trace does not hold
-    if tracer.refusal:
-        raise tracer.refusal
-    if not tracer.stopped:
-        for check in tracer.checks:
-            remarks = list(check.of_result(result, tracer.launches))
-            tracer.report(_unexplained(remarks, tracer.findings))
-    # A kernel's mistake can trip the code after it, such as a check of the result.
-    if error is not None and not tracer.findings:
-        raise error
-    _warn_of_untraced(tracer)
-    said = tuple(tracer.findings), tuple(tracer.notes)
-    return Trace(None if tracer.stopped else result, tuple(tracer.launches), *said, error)
+        return None if is_handle(result) else result  # live code, which a trace does not hold
+
+    tracer = Tracer()
+    traced = tracer.observe(call)
+    warn_of_untraced(tracer)
+    return traced
 
 
-def _warn_of_untraced(tracer: "_Tracer") -> None:
+def require_launcher(tool: str, fn: object) -> None:
+    if is_kernel(fn) or not callable(fn):
+        raise TypeError(
+            f"lab.{tool} needs a function that launches a kernel, but got {type(fn).__name__}; "
+            f"try lab.{tool}(launcher, x), or lab.{tool}(kernel[grid], x, out, n, BLOCK=128)"
+        )
+
+
+def warn_of_untraced(tracer: "Tracer") -> None:
     if tracer.on_gpu:
         message = f"{', '.join(tracer.on_gpu)} ran on the GPU, untraced; pass CPU tensors to trace"
         warnings.warn(message, stacklevel=3)
@@ -101,9 +95,12 @@ class _Stopped(BaseException):
     """Ends the traced function, whatever `except Exception` it has."""
 
 
-class _Tracer(Observer):
-    def __init__(self) -> None:
-        self.checks = [check() for check in (*FINDING_CHECKS, *NOTE_CHECKS)]
+class Tracer(Observer):
+    """Makes one trace."""
+
+    def __init__(self, checks: Sequence[Check] | None = None) -> None:
+        self.checks = checks or [check() for check in (*FINDING_CHECKS, *NOTE_CHECKS)]
+        self._autotuning = Autotuning()
         self.launches: list[Launch] = []
         self.findings: list[Finding] = []
         self.notes: list[Finding] = []
@@ -113,10 +110,51 @@ class _Tracer(Observer):
         self._usage, self._kept = Usage(), 0
         self._running = False
 
+    def observe(self, call: Callable[[], Any]) -> Trace:
+        result = error = None
+        try:
+            with contextlib.suppress(_Stopped), executing(self), contextlib.ExitStack() as stack:
+                for check in self.checks:
+                    stack.enter_context(check.watching())
+                result = call()
+        except Exception as raised:
+            error = raised
+        if self.refusal:
+            raise self.refusal
+        self._report_trials()
+        for check in () if self.stopped else self.checks:
+            self.report(_unexplained(list(check.of_result(result, self.launches)), self.findings))
+        if error is not None and not self.explains_errors():
+            raise error
+        said = tuple(self.findings), tuple(self.notes), error, tuple(self._autotuning.tunings)
+        return Trace(None if self.stopped else result, tuple(self.launches), *said)
+
+    def explains_errors(self) -> bool:
+        """A kernel's mistake can trip the code after it, such as a check of the result."""
+        return bool(self.findings)
+
+    def for_trial(self, checks: Sequence[Check]) -> "Tracer":
+        return Tracer(checks)
+
+    def tuning(
+        self, tuner: Any, configs: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[Any]:
+        def observe(call: Callable[[], Any], checks: Sequence[Check]) -> Trace:
+            return self.for_trial(checks).observe(call)
+
+        return (
+            configs
+            if self.stopped
+            else self._autotuning.usable(observe, tuner, configs, args, kwargs)
+        )
+
+    def meter_for(self, call: Call) -> Meter:
+        return Meter(call, self._usage, self._refuse)
+
     def started(self, call: Call) -> None:
         if self.stopped:  # a bare `except:` swallowed the stop
             raise _Stopped
-        self._meter = Meter(call, self._usage, self._refuse)
+        self._meter = self.meter_for(call)
         elements = sum(buffer.span for buffer in call.memory.buffers)
         small = elements <= SMALL_LAUNCH and self._kept + elements <= MOST_KEPT
         self._kept += elements * small
@@ -166,12 +204,15 @@ class _Tracer(Observer):
     def finished(self) -> None:
         self._close(finished=True)
         remarks = self._check_last_launch()
+        self.stopped = any(remark.kind == "does-not-compile" for remark in remarks)
         self.report(_unexplained(remarks, [race for race in remarks if race.kind == "race"]))
+        self._report_trials()
+        if self.stopped:
+            raise _Stopped
 
     def failed(self, fault: Fault) -> None:
         if self.stopped:
             raise _Stopped
-        self.stopped = True
         number = position = tensor = None
         causes, refused = [], fault if isinstance(fault, RefusedAccess) else None
         if self._running:
@@ -186,6 +227,8 @@ class _Tracer(Observer):
                 self._log.cut_short()
                 self.launches[-1] = self._log.launch(finished=False)
             self.report(remarks)
+            causes = [cause for cause in causes if not allows(cause.site, cause.kind)]
+        self.stopped = True
         # A garbage index, bound or lock leads to the others, and is the one to mend.
         if not causes or fault.kind == "unsupported":
             place = fault.site, number, fault.program, fault.lane, position, tensor
@@ -210,8 +253,20 @@ class _Tracer(Observer):
         """A kernel that is launched many times is told of each mistake once."""
         seen = {(r.kind, r.site, r.other_site) for r in (*self.findings, *self.notes)}
         for remark in remarks:
-            if (remark.kind, remark.site, remark.other_site) not in seen:
+            # No comment makes up for a launch that could not go on.
+            sites = () if self.stopped else (remark.site, remark.other_site)
+            is_allowed = any(allows(site, remark.kind) for site in sites)
+            if not is_allowed and (remark.kind, remark.site, remark.other_site) not in seen:
                 (self.notes if remark.kind in NOTE_KINDS else self.findings).append(remark)
+
+    def _report_trials(self) -> None:
+        """After the launch itself, which tells of the same mistakes with more to show."""
+        last, trials = len(self.launches) - 1, self._autotuning.findings
+        is_garbage = any((f.kind, f.launch) == ("uninitialised", last) for f in self.findings)
+        for finding in trials:
+            if not (is_garbage and finding.kind == "autotune"):
+                self.report([finding])
+        trials.clear()
 
     def _refuse(self, refusal: TooLarge) -> NoReturn:
         self.stopped, self.refusal = True, refusal

@@ -65,7 +65,7 @@ class UnwrittenMemory(Check):
         return dict.fromkeys(LOADS, self._mark)
 
     def accessed(self, event: MemoryEvent) -> None:
-        if (guilty := follow(self._unwritten, event)) is None:
+        if (guilty := self.garbage_in(event)) is None:
             return
         access, position = self._accesses[-1], len(self._accesses) - 1
         garbage = self._reads.setdefault(
@@ -76,6 +76,9 @@ class UnwrittenMemory(Check):
             self._unmarked.append((garbage, guilty))
         else:  # an atomic builds on what it finds, or waits for it
             garbage.use = ""
+
+    def garbage_in(self, event: MemoryEvent) -> np.ndarray | None:
+        return follow(self._unwritten, event)
 
     def _mark(self, step: Computation) -> None:
         while self._unmarked:

@@ -75,16 +75,21 @@ def specialise(kernel: Any, bound: Bound, **overrides: Any) -> tuple[Any, Any]:
     return ASTSource(kernel, *signature), options
 
 
+def make_module(source: Any, options: Any, context: Any) -> Any:
+    backend = backend_of(current_card())
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    codegen, modules = backend.get_codegen_implementation(options), backend.get_module_map()
+    return source.make_ir(backend.target, options, codegen, modules, context)
+
+
 def generic_ir(kernel: Any, bound: Bound) -> str:
     """The front end's TTIR in MLIR's generic form. No pass has run, so nothing is folded away."""
-    backend, debug = backend_of(current_card()), bound.debug
+    debug = bound.debug
     # Assertions are always compiled, and the executor decides whether they count.
     checks_overflow = debug and bound.options.get("sanitize_overflow", True)
     source, options = specialise(kernel, bound, debug=True, sanitize_overflow=checks_overflow)
     context = ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    codegen, modules = backend.get_codegen_implementation(options), backend.get_module_map()
     bodies = itertools.count()
 
     def visit_body(original: Any, generator: Any, statements: Any) -> None:
@@ -102,7 +107,7 @@ def generic_ir(kernel: Any, bound: Bound) -> str:
         wrapped(TritonSemantic, "max_contiguous", _hint),
         wrapped(TritonSemantic, "max_constancy", _hint),
     ):
-        module = source.make_ir(backend.target, options, codegen, modules, context)
+        module = make_module(source, options, context)
     # MLIR prints an invalid module in the generic form, and an attribute with no dialect is a
     # harmless way to be invalid.
     module.set_attr("generic", ir.builder(context).get_bool_attr(True))

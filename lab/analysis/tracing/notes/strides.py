@@ -94,7 +94,7 @@ def _axes(buffer: Buffer) -> list[tuple[int, int, int]]:
 
 def _is_permuted(buffer: Buffer) -> bool:
     in_place = all(stride == usual for _, stride, usual in _axes(buffer))
-    return not in_place and buffer.span == math.prod(buffer.shape) > 0 and buffer.members is None
+    return not in_place and buffer.span == math.prod(buffer.shape) > 0 and not buffer.has_gaps
 
 
 def _integers(values: Iterable[Any]) -> Iterator[int]:

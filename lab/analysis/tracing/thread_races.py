@@ -1,0 +1,263 @@
+"""Races within a program: a store and another access to one address, with no barrier between.
+
+Only the compiled kernel tells which thread holds a lane and where the barriers are, so it is
+compiled if a program comes back to an address in a way that could involve two threads.
+"""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from lab.analysis.compiler.barriers import Barriers
+from lab.analysis.compiler.report import MemorySite
+from lab.analysis.tracing.launch_log import LaunchLog
+from lab.analysis.tracing.regions import Region, written_regions
+from lab.analysis.tracing.reruns import compiled_sites, report_of
+from lab.analysis.tracing.stored_values import KeepsStoredValues
+from lab.analysis.tracing.trace import Access, Finding, Launch
+from lab.executor import (
+    VERBS,
+    Computation,
+    Lanes,
+    MemoryEvent,
+    Op,
+    Watcher,
+    allows,
+    dataflow_of,
+    distinct,
+    name_lane,
+    name_program,
+)
+from lab.executor.cards import WARP_SIZE
+
+# Programs run the same code, so some stand for all: as many as have this many lanes between them,
+SEARCHED_LANES = 1 << 16
+# and of a long-running one, its first accesses.
+MOST_ACCESSES, MOST_TOUCHES = 1 << 12, 1 << 20
+MOST_FINDINGS = 3
+
+_TOUCH = np.dtype([("program", "i8"), ("cell", "i8"), ("position", "i4"), ("lane", "i4")])
+
+
+class RacesBetweenThreads(KeepsStoredValues):
+    def began(self, log: LaunchLog) -> None:
+        super().began(log)
+        self._module = log.call.compiled.plan.module
+        self._barriers: list[tuple[int, np.ndarray]] = []  # tl.debug_barrier: when, and who
+        self._ops: dict[int, Op] = {}  # by Access.instruction
+
+    def watched(self) -> Mapping[str, Watcher]:
+        barriers, accesses = self._barriers, self.accesses
+
+        def note(step: Computation) -> None:
+            barriers.append((len(accesses), step.frame.programs))
+
+        return {"barrier": note}
+
+    def accessed(self, event: MemoryEvent) -> None:
+        super().accessed(event)
+        instruction: Any = event.instruction
+        self._ops[self.accesses[-1].instruction] = instruction[-1]
+
+    def of_launch(self, launch: Launch, number: int) -> list[Finding]:
+        findings: dict[frozenset[int], Finding] = {}
+        threads = None
+        for region in written_regions(launch) if launch.finished else ():
+            for earlier, later in self._suspects(launch, region):
+                ends = [launch.accesses[end["position"][0]] for end in (earlier, later)]
+                lines = frozenset(end.site.line for end in ends)
+                if lines in findings or len(findings) == MOST_FINDINGS:
+                    continue
+                threads = threads or _Threads(launch)
+                if (racing := threads.racing(earlier, later)).any():
+                    findings[lines] = _finding(
+                        launch, number, region, earlier[racing], later[racing]
+                    )
+        return list(findings.values())
+
+    def _suspects(self, launch: Launch, region: Region) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each two accesses, the touches that would race if two threads made them."""
+        if (pairs := _revisits(_touches(launch, region), launch)) is None:
+            return
+        earlier, later = pairs
+        keys = earlier["position"].astype(np.int64) << 32 | later["position"]
+        order = np.argsort(keys, kind="stable")
+        shared = self._shared_loads(launch)
+        for group in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+            first, second = earlier[group], later[group]
+            a, b = (launch.accesses[end["position"][0]] for end in (first, second))
+            doubtful = ~self._parted(first, second)
+            if a.instruction not in shared and b.instruction not in shared:
+                doubtful &= ~_in_one_thread(launch, a, b, first["lane"], second["lane"])
+            values = [self._values(launch, end) for end in (first, second)]
+            if values[0] is not None and values[1] is not None:
+                doubtful &= values[0] != values[1]
+            if doubtful.any():
+                yield first[doubtful], second[doubtful]
+
+    def _shared_loads(self, launch: Launch) -> set[int]:
+        """Every warp loads a scalar for itself, but it matters only if more than one uses it."""
+        scalars = {a.instruction for a in launch.accesses if a.kind == "load" and not a.block}
+        flow = dataflow_of(self._module)
+        spreads = [(op, 0) for op in flow.ops if op.name == "splat"]
+        if not scalars or not spreads or launch.warps == 1:
+            return set()
+        used = flow.behind([*spreads, *flow.steering()])
+        return {instruction for instruction in scalars if self._ops[instruction] in used}
+
+    def _parted(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        parted = np.zeros(len(first), bool)
+        start, end = (
+            bisect.bisect_right(self._barriers, touch["position"][0], key=lambda each: each[0])
+            for touch in (first, second)
+        )
+        for _, programs in self._barriers[start:end]:
+            parted |= np.isin(first["program"], programs)
+            if parted.all():
+                break
+        return parted
+
+    def _values(self, launch: Launch, touches: np.ndarray) -> np.ndarray | None:
+        position = int(touches["position"][0])
+        if (bits := self.bits(position)) is None:
+            return None
+        access = launch.accesses[position]
+        lanes = np.unravel_index(touches["lane"], access.block) if access.block else ()
+        rows = np.searchsorted(access.programs, touches["program"])
+        return np.asarray(np.broadcast_to(bits, access.lanes.shape)[rows, *lanes])
+
+
+def _touches(launch: Launch, region: Region) -> np.ndarray:
+    """Those of some programs, in order of program, cell and time."""
+    uses = [
+        use
+        for use in region.uses[:MOST_ACCESSES]
+        if (use.writes or use.access.result_used) and not allows(use.access.site, "race")
+    ]
+    stores = [use.access for use in uses if use.access.kind == "store"]
+    is_one_store = len({(use.access.instruction, use.access.turn) for use in uses}) == 1
+    if not stores or is_one_store:
+        return np.zeros(0, _TOUCH)
+    programs = distinct(np.concatenate([store.programs for store in stores]))
+    count = SEARCHED_LANES * len(programs) // sum(use.lanes.size for use in uses)
+    if count < len(programs):
+        programs = programs[np.linspace(0, len(programs) - 1, max(count, 2)).astype(np.int64)]
+    parts, left = [], MOST_TOUCHES
+    for use in uses:
+        own, lanes = use.access.programs, use.lanes
+        rows = np.flatnonzero(programs.take(np.searchsorted(programs, own), mode="clip") == own)
+        start, live = (x if len(x) == 1 else x[rows] for x in (lanes.start, lanes.live))
+        some = Lanes(start, lanes.pattern, live, (len(rows), *lanes.shape[1:]))
+        row, cell = np.divmod(np.flatnonzero(some.mask), lanes.size // len(own))
+        part = np.empty(len(row), _TOUCH)
+        part["program"], part["cell"] = own[rows][row], some.live_offsets()
+        part["position"], part["lane"] = use.position, cell * use.access.lanes.size // lanes.size
+        parts.append(part)
+        if (left := left - len(part)) < 0:
+            break
+    touches = np.concatenate(parts)
+    return touches[np.lexsort((touches["cell"], touches["program"]))]
+
+
+def _revisits(touches: np.ndarray, launch: Launch) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each touch with the same program's nearest store to its cell, before it and after it."""
+    same = (np.diff(touches["cell"]) == 0) & (np.diff(touches["program"]) == 0)
+    if not same.any():
+        return None
+    index, group = np.arange(len(touches)), np.cumsum(np.append(True, ~same))
+    stores = np.array([access.kind == "store" for access in launch.accesses])[touches["position"]]
+    previous = np.maximum.accumulate(np.where(stores, index, -1))[:-1]
+    following = np.minimum.accumulate(np.where(stores, index, len(index))[::-1])[::-1][1:]
+    first = np.concatenate([previous, index[:-1][~stores[:-1]]])
+    second = np.concatenate([index[1:], following[~stores[:-1]]])
+    exist = (first >= 0) & (second < len(index))
+    first, second, positions = first[exist], second[exist], touches["position"]
+    kept = (group[first] == group[second]) & (positions[first] != positions[second])
+    return (touches[first[kept]], touches[second[kept]]) if kept.any() else None
+
+
+def _in_one_thread(
+    launch: Launch, a: Access, b: Access, lanes: np.ndarray, others: np.ndarray
+) -> np.ndarray:
+    """Where that is plain without compiling. Every layout gives lane 0 to thread 0."""
+    # To update a lane in place is safe. To load it again is not: a load may get a wider layout.
+    is_one_each = len(a.block) == 1 and a.block[0] <= launch.warps * WARP_SIZE
+    alike = a.block == b.block and (b.kind == "store" or is_one_each)
+    return np.asarray((lanes == others) & (alike | (lanes == 0)))
+
+
+class _Threads:
+    """What the compiled kernel says about a launch's accesses."""
+
+    def __init__(self, launch: Launch) -> None:
+        report, self._launch = report_of(launch), launch
+        self._barriers = Barriers(report.ptx)
+        firsts = {a.instruction: a for a in launch.accesses if not launch.tensors[a.tensor].shared}
+        sites = compiled_sites([firsts[i] for i in sorted(firsts)], report.sites)
+        self._sites = {i: site for i, site in sites.items() if self._barriers.knows(site)}
+        self._holders: dict[MemorySite, np.ndarray] = {}
+        self._meetings: dict[tuple[int, bool], np.ndarray] = {}
+
+    def racing(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        start, end = (int(touch["position"][0]) for touch in (first, second))
+        a, b = (self._sites.get(self._launch.accesses[i].instruction) for i in (start, end))
+        if a is None or b is None or a.layout is None or b.layout is None:
+            return np.zeros(len(first), bool)
+        mine, theirs = self._threads(a)[first["lane"]], self._threads(b)[second["lane"]]
+        # Two first lanes are suspects only where every warp loads its own copy of a scalar.
+        copies = (first["lane"] == 0) & (second["lane"] == 0)
+        racing = (mine != theirs) | copies
+        one_warp = (mine // WARP_SIZE == theirs // WARP_SIZE) & ~copies
+        for program, near in set(
+            zip(first["program"][racing].tolist(), one_warp[racing].tolist(), strict=True)
+        ):
+            met = self._meetings_of(program, near)
+            if met[end] > met[start] or self._barriers.lie_between(a, b, near):
+                racing &= (first["program"] != program) | (one_warp != near)
+        return np.asarray(racing)
+
+    def _threads(self, site: MemorySite) -> np.ndarray:
+        if site not in self._holders and site.layout is not None:
+            warp, thread, _ = site.layout.holders() if site.shape else (0, 0, 0)
+            self._holders[site] = np.ravel(warp * WARP_SIZE + thread)
+        return self._holders[site]
+
+    def _meetings_of(self, program: int, one_warp: bool) -> np.ndarray:
+        """By position, how often the program's threads have met so far."""
+        if (program, one_warp) not in self._meetings:
+            accesses = self._launch.accesses
+            own = [
+                (position, self._sites[access.instruction])
+                for position, access in enumerate(accesses)
+                if access.instruction in self._sites and program in access.programs
+            ]
+            met = np.zeros(len(accesses), np.int64)
+            for (_, site), (position, following) in itertools.pairwise(own):
+                met[position] = self._barriers.lie_between(site, following, one_warp)
+            self._meetings[program, one_warp] = np.cumsum(met)
+        return self._meetings[program, one_warp]
+
+
+def _finding(
+    launch: Launch, number: int, region: Region, earlier: np.ndarray, later: np.ndarray
+) -> Finding:
+    first, second = (launch.accesses[end["position"][0]] for end in (earlier, later))
+    program, tensor = int(later["program"][0]), launch.tensors[second.tensor]
+    offsets = (region.addresses(later["cell"]) - tensor.address) // tensor.itemsize
+    lane, other = int(later["lane"][0]), int(earlier["lane"][0])
+    who = name_lane(lane, second.block, name_program(program, launch.grid))
+    rival = name_lane(other, first.block, "the same program").lower()
+    problem = (
+        f"{who} {VERBS[second.kind]} {tensor.name} + {offsets[0]}, and before that, at line "
+        f"{first.site.line}, {rival} {VERBS[first.kind]} that address. With num_warps="
+        f"{launch.warps} different threads do the two, and no barrier lies between them, so "
+        "they can happen in either order."
+    )
+    remedy = "Put tl.debug_barrier() between the two, or keep the value in a variable."
+    place = number, program, lane if second.block else None, int(later["position"][0])
+    return Finding(
+        "race", problem, remedy, second.site, *place, tensor, distinct(offsets), first.site
+    )
