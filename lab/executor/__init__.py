@@ -6,8 +6,9 @@ ones. NumPy then runs that IR for many programs at once. docs/executor.md maps t
 The floors above use the names here, and the modules `cards`, `source` and `internals`.
 """
 
+from lab.executor.advice import BRACKETS, unbracketed_masks
 from lab.executor.arrays import distinct, every, extremes, some
-from lab.executor.bounds import VERBS, AccessKind
+from lab.executor.bounds import AccessKind
 from lab.executor.cards import Card, current_card, using_card
 from lab.executor.compiling import definition_of
 from lab.executor.control import combined_without
@@ -42,5 +43,6 @@ from lab.executor.reductions import combiner_of
 from lab.executor.replaying import Replay
 from lab.executor.resources import may_outgrow_the_card
 from lab.executor.scheduling import run_programs
+from lab.executor.strays import VERBS
 from lab.executor.undefined import undefined_lanes
 from lab.executor.virtual.entering import accepting_cuda, imitating_cuda

@@ -1,8 +1,36 @@
 """What to change, for the compile errors that people meet most."""
 
+import ast
 import re
+from collections.abc import Iterator
+
+from lab.executor.source import Source
+
+BRACKETS = "Put each comparison in brackets, as in (a < b) & (c < d)."
+
+# Where Triton's own words are about its insides.
+_REASONS = {
+    r"_semantic": "this value cannot be indexed or converted here",
+    r"^Cannot access global variable (\w+)": r"\1 is a Python global, which a kernel cannot see",
+    r"no attribute 'func'|Only `range` and `static_range`|^For \w+ (bound )?must be a scalar"
+    r"|^(enumerate|zip|reversed) is not defined": "a `for` loops only over a range of scalars",
+    r"'scf\.if' op operand": "the condition of this `if` is a block, with a value in each lane",
+    r"'scf\.condition' op operand": "the condition of this `while` is a block",
+    r"unsupported tensor index: .*slice": "a block cannot be sliced",
+    r"unsupported tensor index": "a block or a pointer cannot be indexed",
+    r"simultaneous multiple comparison": "this Triton cannot chain comparisons, as in a < b < c",
+    r"invalid function identifier": "a kernel's name may hold only ASCII letters, digits and _",
+    r"^(sum|abs|round|pow|any|all) is not defined": r"a kernel cannot call Python's \1",
+}
 
 _ADVICE = {
+    r"cannot chain": "Write (a < b) & (b < c).",
+    r"only ASCII": "Rename the kernel. Its helpers and variables may keep their accents.",
+    r"cannot be sliced": (
+        "Load the shifted part on its own, as in tl.load(x_ptr + i + 1, mask=i + 1 < n), or pick "
+        "lanes with tl.where or tl.gather."
+    ),
+    r"cannot call Python's": "Use a tl function, such as tl.sum or tl.abs, or libdevice.",
     r"num_warps": "Use 1, 2, 4, 8, 16 or 32 warps.",
     r"power of 2|power of two": (
         "Round the size up with triton.next_power_of_2 on the host, and mask the extra lanes."
@@ -19,7 +47,7 @@ _ADVICE = {
         "Start the variable with the type and shape that it has in the loop, such as 0.0 or "
         "tl.zeros([BLOCK], tl.float32)."
     ),
-    r"more than one value is ambiguous|Unsupported conditional": (
+    r"more than one value is ambiguous|Unsupported conditional|this `if` is a block": (
         "An `if` decides for the whole program. Choose lane by lane with tl.where(condition, a, b)."
     ),
     r"[Mm]ismatched type|then block|initial value for": (
@@ -46,11 +74,11 @@ _ADVICE = {
     ),
     r"Unsupported ptr type": "The first argument must be a pointer, such as x_ptr + offsets.",
     r"exceeds triton maximum": "Use smaller blocks, and loop or launch more programs.",
-    r"scf\.condition": (
+    r"this `while` is a block": (
         "A `while` decides for the whole program, so its condition must be one value. Loop while "
         "any lane has work, as in `while tl.max(b) > 0`, and hold the others with tl.where."
     ),
-    r"cannot be indexed|__setitem__|__getitem__|unsupported tensor index": (
+    r"cannot be indexed|__setitem__|__getitem__": (
         "Neither pointers nor blocks can be indexed. Use tl.load(x_ptr + i) and "
         "tl.store(out_ptr + i, x), or pick lanes with tl.where and tl.sum."
     ),
@@ -59,8 +87,9 @@ _ADVICE = {
     r"'torch\.|module 'torch|function referenced|must be Tensor": (
         "A kernel can call only tl functions and other @triton.jit functions, not torch or NumPy."
     ),
-    r"no attribute 'func'": (
-        "A `for` can loop only over range(...). To work on a block's lanes, use the whole block."
+    r"a `for` loops only": (
+        "Work on the whole block at once, with no loop; or count with range(...) or "
+        "tl.static_range(...)."
     ),
     r"is not string": 'Print with a label first, as in tl.device_print("x", x).',
     r"pointer<.*> and .*float": (
@@ -88,6 +117,26 @@ _ADVICE = {
     ),
     r"Expected dtype": "Convert the operand first, as in x.to(tl.float32).",
 }
+
+
+def plain_reason(reason: str) -> str:
+    matches = ((re.search(pattern, reason), words) for pattern, words in _REASONS.items())
+    return next((match.expand(words) for match, words in matches if match), reason)
+
+
+def unbracketed_masks(source: Source) -> Iterator[tuple[int, str]]:
+    """The line of each `a < b & c < d`, and what Python makes of it."""
+    text = "\n".join(source.lines)
+    if "&" not in text and "|" not in text:
+        return
+    # A body may hold a string that starts in the first column, which defeats dedent.
+    is_indented = text[:1].isspace()
+    for node in ast.walk(ast.parse("if True:\n" * is_indented + text)):
+        if isinstance(node, ast.Compare):
+            for inner in node.comparators[:-1]:
+                if isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.BitAnd | ast.BitOr):
+                    words = f"`{ast.unparse(inner)}` is worked out before the comparisons beside it"
+                    yield source.first_line + node.lineno - 1 - is_indented, words
 
 
 def advice_for(reason: str) -> str:

@@ -6,18 +6,18 @@ from typing import Literal
 
 import numpy as np
 
-from lab.executor.arrays import distinct, extremes
-from lab.executor.events import MemoryEvent, RefusedAccess
-from lab.executor.faults import Fault, allows
+from lab.executor.arrays import extremes
+from lab.executor.events import MemoryEvent
+from lab.executor.faults import allows
 from lab.executor.formats import NOT_IN_NUMPY, STORED, spread
 from lab.executor.frames import Frame
 from lab.executor.ir import Op, Type
 from lab.executor.lanes import Lanes
 from lab.executor.memory import SPACE, Buffer, owners_of
 from lab.executor.offsets import Value, dense, parts
+from lab.executor.strays import VERBS, out_of_bounds
 
 AccessKind = Literal["load", "store", "atomic"]
-VERBS = {"load": "loads", "store": "stores to", "atomic": "makes an atomic on"}
 _DTYPES = {element: dtype for dtype, element in NOT_IN_NUMPY.items()}
 
 
@@ -109,42 +109,5 @@ def check(frame: Frame, event: MemoryEvent) -> None:
         if not (stray := stray & lanes.live).any():
             return
     if not allows(event.site, "out-of-bounds"):
-        raise _out_of_bounds(frame, event, np.broadcast_to(stray, lanes.shape))
+        raise out_of_bounds(frame, event, np.broadcast_to(stray, lanes.shape))
     event.lanes = replace(lanes, live=lanes.live & ~stray)
-
-
-def _out_of_bounds(frame: Frame, event: MemoryEvent, stray: np.ndarray) -> Fault:
-    buffer, offsets = event.buffer, event.lanes.offsets[stray]
-    program, lane, who = frame.culprit(stray, stray.shape[1:])
-    name, offset = buffer.name, int(offsets[0])
-    masked = not event.lanes.live.all()
-    if offset < 0:
-        where = f"which is before the start of {name}"
-        remedy = "Mask the lanes whose offset is negative too, as in mask=(i >= 0) & (i < n)."
-        if offset < -(2**30):
-            remedy = "The offset has probably overflowed int32: compute it with .to(tl.int64)."
-    elif offset < buffer.span:
-        where = (
-            f"which falls between the elements of a view with shape {buffer.shape} "
-            f"and strides {buffer.strides}"
-        )
-        remedy = (
-            "Pass the tensor's strides and multiply each index by its own, mask the columns past "
-            "a row's end, or launch on tensor.contiguous()."
-        )
-    else:
-        where = f"but {name} ends at offset {buffer.span - 1}" if buffer.span else "which is empty"
-        if len(buffer.shape) > 1:
-            where += f" (its shape is {buffer.shape})"
-        remedy = (
-            "Either the mask lets too much through or the offset is wrong. Compare with < and the "
-            "true length on every axis, and multiply each index by this tensor's own stride."
-            if masked
-            else "Mask the lanes past the end, as in mask=offsets < n. If the access has a mask "
-            "already, check its limit, the strides and the grid."
-        )
-    others = f" At least {len(offsets) - 1:,} more lanes stray too." if len(offsets) > 2 else ""
-    address = f"{name} {'-' if offset < 0 else '+'} {abs(offset)}"
-    problem = f"{who} {VERBS[event.kind]} {address}, {where}.{others}"
-    fault = Fault("out-of-bounds", problem, remedy, event.site, program, lane)
-    return RefusedAccess(fault, event, distinct(offsets))

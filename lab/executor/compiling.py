@@ -9,7 +9,7 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from lab.executor.advice import advice_for
+from lab.executor.advice import BRACKETS, advice_for, plain_reason, unbracketed_masks
 from lab.executor.cards import MAX_WARPS_PER_PROGRAM, current_card
 from lab.executor.dependencies import Dependencies, dependencies_of
 from lab.executor.events import Compiled
@@ -123,6 +123,9 @@ def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source]) -
     # The front end lets this pass, and a later pass then fails in its own terms.
     if any(op.name == "return" and op.operands for op in walk(module.kernel)):
         raise _returns_a_value(dependencies.functions[0])
+    for source in sources:
+        for line, slip in unbracketed_masks(source):
+            frontend.warn_once(f"{slip}. {BRACKETS}", source.file, line)
     return plan(module)
 
 
@@ -147,15 +150,15 @@ def _rejection(error: Exception, functions: Sequence[Any]) -> Fault:
     # Triton wraps some messages in the repr of their exception, and calls every kernel one name.
     reason = re.sub(r"""^\w+(?:Error|Exception)\((['"])(.*)\1\)$""", r"\2", reason, flags=re.DOTALL)
     reason = " ".join(reason.replace("dynamic_func", function.__name__).split()).rstrip(".")
-    if "_semantic" in reason:  # Triton's words for this speak of a missing decorator
-        reason = "this value cannot be indexed or converted here"
-    if named := re.match(r"Cannot access global variable (\w+)", reason):  # a long paragraph
-        reason = f"{named[1]} is a Python global, which a kernel cannot see"
+    reason = plain_reason(reason)
     if frontend.is_recursion(error):
         reason = "it calls itself"
     if frontend.is_static_assertion(error):
         reason = f"the static assertion fails{reason and ': '}{reason}"
     source = source_of(function)
     site = site_at([source], source.file, line)
+    remedy = advice_for(reason)
+    if slip := dict(unbracketed_masks(source)).get(line):
+        reason, remedy = slip, BRACKETS
     problem = f"Triton cannot compile {function.__name__}: {reason}."
-    return Fault("does-not-compile", problem, advice_for(reason), site)
+    return Fault("does-not-compile", problem, remedy, site)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lab.analysis.costs import accesses_to
-from lab.analysis.tracing.trace import Finding, Launch, Site, Tensor, Trace
+from lab.analysis.tracing.trace import NOTE_KINDS, Finding, Launch, Site, Tensor, Trace
 from lab.views import theme
 from lab.views.placement import Placement, Window
 from lab.views.rasters import Raster, blank, rasters_figure, records
@@ -27,17 +27,49 @@ _MARKS = {
     "out-of-bounds": "outside the tensor",
     "race": "fought over",
     "uninitialised": "never written",
+    "unwritten": "never written",
+    "autotune": "with another value",
 }
+
+
+def overview(trace: Trace) -> list[theme.Part]:
+    """What goes above any one finding or note: how much was checked, and how the run ended."""
+    parts: list[theme.Part] = []
+    partial = [launch.summary for launch in trace.launches if launch.sampled]
+    if not trace.findings:
+        where = "the programs that ran have" if partial else "this run has"
+        parts.append(
+            theme.note(f"No findings: {where} none of the mistakes that the lab knows.", "good")
+        )
+    parts += [theme.note(f"{line}.") for line in dict.fromkeys(partial)]
+    for tuning in dict.fromkeys(trace.tunings):
+        parts.append(
+            theme.note(f"{tuning}.", "warning" if tuning.checked < tuning.total else "plain")
+        )
+    if trace.error is not None:
+        raised = f"{type(trace.error).__name__}: {trace.error}"
+        parts.append(theme.note(f"The function then raised {raised}", "error"))
+    return parts
+
+
+def remark(finding: Finding) -> str:
+    """A finding or a note in words."""
+    is_note = finding.kind in NOTE_KINDS
+    return (
+        f'<p class="kl-note kl-{"warning" if is_note else "error"}">'
+        f"<b>{theme.escape(headline(finding))}</b>\n{_prose(finding.problem)}\n"
+        f"<b>{'If the result is wrong' if is_note else 'What to change'}:</b> "
+        f"{_prose(finding.remedy)}</p>"
+    )
 
 
 def finding_view(trace: Trace, finding: Finding) -> list[theme.Part]:
     launch = None if finding.launch is None else trace.launches[finding.launch]
-    place = f" at line {finding.line}" if finding.site else ""
+    sites = [site for site in (finding.site, finding.other_site) if site]
+    # A finding from another config's run has no launch of its own, but the same source.
     parts: list[theme.Part] = [
-        f'<p class="kl-note kl-error"><b>{theme.escape(finding.kind)}{place}</b>\n'
-        f"{_prose(finding.problem)}\n"
-        f"<b>What to change:</b> {_prose(finding.remedy)}</p>",
-        *_guilty_lines([site for site in (finding.site, finding.other_site) if site], launch),
+        remark(finding),
+        *guilty_lines(sites, launch or _running(trace, sites)),
     ]
     if finding.tensor is not None and len(finding.offsets):
         parts.append(_marked_cells(finding, finding.tensor, launch))
@@ -47,14 +79,22 @@ def finding_view(trace: Trace, finding: Finding) -> list[theme.Part]:
 
 
 def headline(finding: Finding) -> str:
-    return finding.kind + (f" at line {finding.line}" if finding.site else "")
+    kind = f"note: {finding.kind}" if finding.kind in NOTE_KINDS else finding.kind
+    return kind + (f" at line {finding.line}" if finding.site else "")
+
+
+def _running(trace: Trace, sites: Sequence[Site]) -> Launch | None:
+    for launch in trace.launches:
+        if any(source.holds(s.file, s.line) for source in launch.sources for s in sites):
+            return launch
+    return None
 
 
 def _prose(text: str) -> str:
     return re.sub("`([^`]+)`", r"<code>\1</code>", theme.escape(text))
 
 
-def _guilty_lines(sites: Sequence[Site], launch: Launch | None) -> list[str]:
+def guilty_lines(sites: Sequence[Site], launch: Launch | None) -> list[str]:
     listings, left = [], list(sites)
     for source in launch.sources if launch else ():
         if lines := {site.line for site in left if source.holds(site.file, site.line)}:
@@ -65,7 +105,7 @@ def _guilty_lines(sites: Sequence[Site], launch: Launch | None) -> list[str]:
 
 
 def _marked_cells(finding: Finding, tensor: Tensor, launch: Launch | None) -> theme.Figure:
-    placement, mark = Placement.of(tensor), _MARKS.get(finding.kind, "at fault")
+    placement, mark = Placement.of(tensor), _MARKS.get(finding.kind, "affected")
     true = placement.place(finding.offsets)
     rows, columns = placement.within_reach(true)
     window = placement.window((rows, columns))

@@ -22,6 +22,7 @@ class Barriers:
         self._opcodes: list[str] = []
         self._next: list[list[int]] = []
         self._accesses: dict[tuple[str, int, int], set[int]] = defaultdict(set)
+        self._own: dict[tuple[int, int], list[str]] = defaultdict(list)  # opcodes, by place
         self._answers: dict[tuple[MemorySite, MemorySite, bool], bool] = {}
         for i, (text, places) in enumerate(code):
             opcode, _, operands = re.sub(r"^@\S+ ", "", text).rstrip(";").partition(" ")
@@ -31,11 +32,17 @@ class Barriers:
             self._opcodes.append(opcode)
             self._next.append(jumps + [i + 1] * (goes_on and i + 1 < len(code)))
             own = next((place for place in places if not is_library(place.file)), None)
+            if own:
+                self._own[own.line, own.column].append(opcode)
             if family in PTX_KINDS and "global" in parts and own:
                 self._accesses[PTX_KINDS[family], own.line, own.column].add(i)
 
     def knows(self, site: MemorySite) -> bool:
         return bool(self._instructions(site))
+
+    def are_in(self, place: tuple[int, int], one_warp: bool) -> bool:
+        """Whether the op at this line and column, such as a reduction, has one."""
+        return any(re.match(_OF_WARP if one_warp else _OF_PROGRAM, x) for x in self._own[place])
 
     def lie_between(self, first: MemorySite, second: MemorySite, one_warp: bool) -> bool:
         """Whether there is a way from one access to the other, and a barrier on every such way."""

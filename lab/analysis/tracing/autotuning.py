@@ -69,13 +69,12 @@ class Autotuning:
             except Fault:  # about an argument, which the launch itself will meet again
                 return configs
             self._usable[key] = tuner, self._try_all(trials, configs)
-        return [
-            c for c in configs if not any(c is unfit for unfit in self._usable[key][1])
-        ] or configs
+        unfit = set(map(id, self._usable[key][1]))
+        return [config for config in _by_interest(configs) if id(config) not in unfit] or configs
 
     def _try_all(self, trials: "_Trials", configs: list[Any]) -> list[Any]:
         checked = 0
-        for config in _most_telling(configs):
+        for config in _by_interest(configs)[:MOST_CONFIGS]:
             if self._lanes + trials.lanes > MOST_LANES:
                 break
             checked += trials.check(config)
@@ -85,10 +84,10 @@ class Autotuning:
         return trials.unfit
 
 
-def _most_telling(configs: list[Any]) -> list[Any]:
+def _by_interest(configs: list[Any]) -> list[Any]:
     """Those that differ only in warps or stages compute the same, so they go last."""
     firsts = {repr(config.kwargs): config for config in reversed(configs)}
-    return sorted(configs, key=lambda c: c is not firsts[repr(c.kwargs)])[:MOST_CONFIGS]
+    return sorted(configs, key=lambda c: c is not firsts[repr(c.kwargs)])
 
 
 class _Trials:

@@ -56,7 +56,8 @@ def _noise(launch: Launch, output: str) -> float:
         for name, tensor in launch.tensors.items()
         if name != output and tensor.before is not None and tensor.before.dtype.kind == "f"
     ]
-    terms = (np.abs(x[np.abs(x) < 1e15], dtype=np.float64).sum() for x in inputs)
+    sizes = (np.abs(x, dtype=np.float64) for x in inputs)
+    terms = (x[x < 1e15].sum() for x in sizes)  # neither sentinels nor NaN
     return 2**-24 * max(terms, default=0) / max(launch.tensors[output].size, 1)
 
 

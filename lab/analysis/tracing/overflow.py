@@ -42,6 +42,7 @@ _WRAPPING: dict[str, tuple[str, _Function]] = {
     "trunci": ("the cast of {}", np.asarray),
 }
 _EXACT: dict[str, _Function] = {name: function for name, (_, function) in _WRAPPING.items()} | {
+    "bitcast": np.asarray,
     "extsi": np.asarray,
     "extui": np.asarray,
     "int_to_ptr": np.asarray,
@@ -158,6 +159,8 @@ def _follow(step: Computation, earlier: _Wrapped | None) -> None:
     op, held = step.op, dense(step.results[0])
     operands = [_exact_operand(step, position) for position in range(len(step.operands))]
     if op.name == "cmpi" and op.attributes["predicate"] not in _SIGNED_ORDERS:
+        return
+    if op.name == "bitcast" and op.inputs[0].element != op.outputs[0].element:
         return
     if op.name == "int_to_ptr":
         held = dense(step.operands[0])

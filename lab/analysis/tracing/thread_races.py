@@ -6,7 +6,7 @@ compiled if a program comes back to an address in a way that could involve two t
 
 import bisect
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from lab.executor import (
     name_program,
 )
 from lab.executor.cards import WARP_SIZE
+from lab.executor.source import Site
 
 # Programs run the same code, so some stand for all: as many as have this many lanes between them,
 SEARCHED_LANES = 1 << 16
@@ -47,15 +48,19 @@ class RacesBetweenThreads(KeepsStoredValues):
         super().began(log)
         self._module = log.call.compiled.plan.module
         self._barriers: list[tuple[int, np.ndarray]] = []  # tl.debug_barrier: when, and who
+        self._reductions: list[tuple[int, np.ndarray, Site | None]] = []  # likewise, and where
         self._ops: dict[int, Op] = {}  # by Access.instruction
 
     def watched(self) -> Mapping[str, Watcher]:
-        barriers, accesses = self._barriers, self.accesses
+        barriers, reductions, accesses = self._barriers, self._reductions, self.accesses
 
-        def note(step: Computation) -> None:
+        def barrier(step: Computation) -> None:
             barriers.append((len(accesses), step.frame.programs))
 
-        return {"barrier": note}
+        def reduction(step: Computation) -> None:
+            reductions.append((len(accesses), step.frame.programs, step.site))
+
+        return {"barrier": barrier, "reduce": reduction, "scan": reduction}
 
     def accessed(self, event: MemoryEvent) -> None:
         super().accessed(event)
@@ -71,7 +76,7 @@ class RacesBetweenThreads(KeepsStoredValues):
                 lines = frozenset(end.site.line for end in ends)
                 if lines in findings or len(findings) == MOST_FINDINGS:
                     continue
-                threads = threads or _Threads(launch)
+                threads = threads or _Threads(launch, self._reductions)
                 if (racing := threads.racing(earlier, later)).any():
                     findings[lines] = _finding(
                         launch, number, region, earlier[racing], later[racing]
@@ -92,6 +97,9 @@ class RacesBetweenThreads(KeepsStoredValues):
             doubtful = ~self._parted(first, second)
             if a.instruction not in shared and b.instruction not in shared:
                 doubtful &= ~_in_one_thread(launch, a, b, first["lane"], second["lane"])
+            if a.kind == "load" and a.block and a.block == b.block:
+                # Clamped lanes load what another lane updates, but their own update is masked off.
+                doubtful &= _at(b, b.lanes.live, first)
             values = [self._values(launch, end) for end in (first, second)]
             if values[0] is not None and values[1] is not None:
                 doubtful &= values[0] != values[1]
@@ -122,12 +130,15 @@ class RacesBetweenThreads(KeepsStoredValues):
 
     def _values(self, launch: Launch, touches: np.ndarray) -> np.ndarray | None:
         position = int(touches["position"][0])
-        if (bits := self.bits(position)) is None:
-            return None
-        access = launch.accesses[position]
-        lanes = np.unravel_index(touches["lane"], access.block) if access.block else ()
-        rows = np.searchsorted(access.programs, touches["program"])
-        return np.asarray(np.broadcast_to(bits, access.lanes.shape)[rows, *lanes])
+        bits = self.bits(position)
+        return None if bits is None else _at(launch.accesses[position], bits, touches)
+
+
+def _at(access: Access, values: np.ndarray, touches: np.ndarray) -> np.ndarray:
+    """Of values that broadcast to an access's lanes, those at the touches' programs and lanes."""
+    lanes = np.unravel_index(touches["lane"], access.block) if access.block else ()
+    rows = np.searchsorted(access.programs, touches["program"])
+    return np.asarray(np.broadcast_to(values, access.lanes.shape)[rows, *lanes])
 
 
 def _touches(launch: Launch, region: Region) -> np.ndarray:
@@ -192,8 +203,10 @@ def _in_one_thread(
 class _Threads:
     """What the compiled kernel says about a launch's accesses."""
 
-    def __init__(self, launch: Launch) -> None:
-        report, self._launch = report_of(launch), launch
+    def __init__(
+        self, launch: Launch, reductions: Sequence[tuple[int, np.ndarray, Site | None]]
+    ) -> None:
+        report, self._launch, self._reductions = report_of(launch), launch, reductions
         self._barriers = Barriers(report.ptx)
         firsts = {a.instruction: a for a in launch.accesses if not launch.tensors[a.tensor].shared}
         sites = compiled_sites([firsts[i] for i in sorted(firsts)], report.sites)
@@ -234,9 +247,13 @@ class _Threads:
                 for position, access in enumerate(accesses)
                 if access.instruction in self._sites and program in access.programs
             ]
-            met = np.zeros(len(accesses), np.int64)
+            met = np.zeros(len(accesses) + 1, np.int64)
             for (_, site), (position, following) in itertools.pairwise(own):
                 met[position] = self._barriers.lie_between(site, following, one_warp)
+            # The code alone cannot tell that a loop or a branch around a reduction was entered.
+            for position, programs, where in self._reductions:
+                if where and program in programs:
+                    met[position] += self._barriers.are_in(where.place, one_warp)
             self._meetings[program, one_warp] = np.cumsum(met)
         return self._meetings[program, one_warp]
 

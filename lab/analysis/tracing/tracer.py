@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -89,6 +89,11 @@ def _unexplained(findings: Sequence[Finding], causes: Sequence[Finding]) -> list
             finding.tensor and uninitialised.overlap(finding.tensor, other) for other in blamed
         )
     ]
+
+
+def _identity(remark: Finding) -> Hashable:
+    sites = filter(None, (remark.site, remark.other_site))
+    return remark.kind, frozenset((site.file, site.line) for site in sites)
 
 
 class _Stopped(BaseException):
@@ -251,13 +256,15 @@ class Tracer(Observer):
 
     def report(self, remarks: Sequence[Finding]) -> None:
         """A kernel that is launched many times is told of each mistake once."""
-        seen = {(r.kind, r.site, r.other_site) for r in (*self.findings, *self.notes)}
+        seen = set(map(_identity, (*self.findings, *self.notes)))
         for remark in remarks:
             # No comment makes up for a launch that could not go on.
             sites = () if self.stopped else (remark.site, remark.other_site)
             is_allowed = any(allows(site, remark.kind) for site in sites)
-            if not is_allowed and (remark.kind, remark.site, remark.other_site) not in seen:
+            if not is_allowed and _identity(remark) not in seen:
                 (self.notes if remark.kind in NOTE_KINDS else self.findings).append(remark)
+                # Programs, threads and lanes may all race for the one reason.
+                seen |= {_identity(remark)} if remark.kind == "race" else set()
 
     def _report_trials(self) -> None:
         """After the launch itself, which tells of the same mistakes with more to show."""

@@ -12,6 +12,7 @@ from lab.analysis.tracing.checks import Check
 from lab.analysis.tracing.launch_log import MOST_VALUES, LaunchLog, tensor_of, values_of
 from lab.analysis.tracing.notes.doubts import at_line
 from lab.analysis.tracing.results import parts_of
+from lab.analysis.tracing.shortfall import CHECK_THE_GRID, remedy_for
 from lab.analysis.tracing.trace import Finding, Launch, Tensor
 from lab.analysis.tracing.unwritten import Unwritten, still_filled
 from lab.executor import (
@@ -187,11 +188,7 @@ def _left_over(
         if cells.ndim
         else f"The value of {label} was never written, or comes from memory that never was."
     )
-    remedy = (
-        "Check that the grid covers the whole output (triton.cdiv(n, BLOCK), not n // BLOCK), "
-        "and that the store's offsets and mask reach every element."
-    )
-    finding = Finding("uninitialised", problem, remedy, tensor=record, offsets=offsets)
+    finding = Finding("uninitialised", problem, CHECK_THE_GRID, tensor=record, offsets=offsets)
     # Point at the last store to this memory, which is the one that fell short.
     for number, launch in reversed(list(enumerate(launches))):
         for position, access in reversed(list(enumerate(launch.accesses))):
@@ -199,8 +196,14 @@ def _left_over(
             if access.kind != "load" and overlap(written, record):
                 same = (written.address, written.itemsize) == (record.address, record.itemsize)
                 shown = written if same and written.span >= record.span else record
+                remedy = remedy_for(cells, launch, access)
                 return dataclasses.replace(
-                    finding, site=access.site, launch=number, access=position, tensor=shown
+                    finding,
+                    remedy=remedy,
+                    site=access.site,
+                    launch=number,
+                    access=position,
+                    tensor=shown,
                 )
     return finding
 

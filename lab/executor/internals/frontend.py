@@ -8,6 +8,7 @@ import os
 import re
 import tempfile
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -90,7 +91,14 @@ def generic_ir(kernel: Any, bound: Bound) -> str:
     checks_overflow = debug and bound.options.get("sanitize_overflow", True)
     source, options = specialise(kernel, bound, debug=True, sanitize_overflow=checks_overflow)
     context = ir.context()
-    bodies = itertools.count()
+    bodies, logical_masks = itertools.count(), itertools.count()
+
+    def warn(original: Any, message: Any, *args: Any, **named: Any) -> None:
+        """Triton warns of `and` for each operand, in each specialisation."""
+        if not named or not str(message).startswith("Logical operators"):
+            original(message, *args, **named)
+        elif not next(logical_masks):
+            warn_once(message, named["filename"], named["lineno"])
 
     def visit_body(original: Any, generator: Any, statements: Any) -> None:
         if next(bodies) > MOST_BODIES:
@@ -103,6 +111,7 @@ def generic_ir(kernel: Any, bound: Bound) -> str:
         wrapped(tl.pointer_type, "to_ir", _pointer_type),
         wrapped(ir.builder, "create_histogram", _histogram),
         wrapped(ir.builder, "create_inline_asm", _inline_asm),
+        wrapped(warnings, "warn_explicit", warn),
         wrapped(TritonSemantic, "multiple_of", _hint),
         wrapped(TritonSemantic, "max_contiguous", _hint),
         wrapped(TritonSemantic, "max_constancy", _hint),
@@ -112,6 +121,11 @@ def generic_ir(kernel: Any, bound: Bound) -> str:
     # harmless way to be invalid.
     module.set_attr("generic", ir.builder(context).get_bool_attr(True))
     return module.str()
+
+
+@functools.lru_cache(maxsize=1024)
+def warn_once(message: str, file: str, line: int) -> None:
+    warnings.warn_explicit(message, UserWarning, file, line)
 
 
 def _pointer_type(original: Any, kind: Any, builder: Any) -> Any:
@@ -174,8 +188,10 @@ def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None
     """Inside, this thread's calls of a method go to wrapper(the method, *arguments)."""
     thread = threading.get_ident()
 
-    def method(*args: Any) -> Any:
-        return wrapper(original, *args) if threading.get_ident() == thread else original(*args)
+    def method(*args: Any, **named: Any) -> Any:
+        if threading.get_ident() == thread:
+            return wrapper(original, *args, **named)
+        return original(*args, **named)
 
     with _wrapping_lock:
         original = getattr(owner, name)
@@ -196,7 +212,8 @@ def blame(error: BaseException, functions: Sequence[Any]) -> tuple[Any, int, str
     link: BaseException | None = error
     while link is not None:
         if isinstance(link, triton.CompilationError):
-            reason = link.error_message or reason
+            # For a name that it rejects, Triton passes its message in place of the source.
+            reason = link.error_message or (link.src if isinstance(link.node, str) else reason)
             owner = next((f for f in functions if f.src == link.src), None)
             if owner is not None and hasattr(link.node, "lineno"):
                 function, line = owner, line_of(owner, _culprit(link.node, reason).lineno)

@@ -37,7 +37,10 @@ def trace_body(body, programs=4):
         "tl.atomic_add(x_ptr, 1)\ntl.store(x_ptr + 1 + me, tl.load(x_ptr))",
         "tl.store(x_ptr + me + 1, 1)\ntl.atomic_add(sync_ptr, 1)\ntl.load(x_ptr + me)",
         "tl.store(x_ptr + me, 1)\ntl.debug_barrier()\ntl.load(x_ptr + 3 - me)",
-        "tl.store(x_ptr + me * 15 + tl.arange(0, 16), 1)",
+        "tl.store(x_ptr + me * 15 + tl.arange(0, 16), me)",
+        UPDATE,
+        "if me == 0:\n    tl.store(sync_ptr, tl.load(x_ptr))\ntl.store(x_ptr, 1)",
+        "tl.store(x_ptr, 0.0 * (me - 2))  # lab: allow assertion\ntl.store(x_ptr, me // 3)",
         LOCK.format("").replace("0, 1", "0, 0") + UPDATE + UNLOCK.format(""),
         LOCK.format("").replace("!=", "==") + UPDATE + UNLOCK.format(""),
         WAIT.format("!= 0") + "tl.atomic_xchg(sync_ptr, 1)\n" + UPDATE + UNLOCK.format(""),
@@ -55,6 +58,9 @@ def test_race_is_found(body):
         "tl.store(x_ptr + me + 4 * tl.arange(0, 16), 1)",
         "i = tl.arange(0, 16)\ntl.store(x_ptr + me * 15 + i, 1, mask=i < 15)",
         "tl.store(x_ptr, 1, mask=me == 2)",
+        "i = me * 15 + tl.arange(0, 16)\ntl.store(x_ptr + i, i)",
+        "tl.store(x_ptr, 7)\ntl.store(sync_ptr + me, tl.load(x_ptr))",
+        "tl.store(x_ptr, me)  # lab: allow race",
         WAIT.format("!= me")
         + "tl.atomic_add(sync_ptr, 0, sem='acquire')\n"
         + UPDATE
@@ -99,7 +105,9 @@ def test_agrees_with_comparing_every_pair():
         at = plan_ptr + tl.program_id(0) * 6 + tl.arange(0, 2)
         load, store, atomic = tl.load(at), tl.load(at + 2), tl.load(at + 4)
         tl.load(x_ptr + load, load >= 0)
-        tl.store(x_ptr + store, 1, store >= 0)
+        tl.debug_barrier()
+        tl.store(x_ptr + store, tl.program_id(0), store >= 0)
+        tl.debug_barrier()
         tl.atomic_add(x_ptr + atomic, 1, atomic >= 0)
         """,
     )
