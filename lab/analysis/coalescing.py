@@ -11,7 +11,7 @@ import numpy as np
 
 from lab.analysis.compiler.layouts import Layout
 from lab.analysis.compiler.report import MemorySite, Report
-from lab.analysis.tracing.reruns import compiled_sites, report_of
+from lab.analysis.tracing.reruns import compiled_forms, report_of
 from lab.analysis.tracing.trace import Access, Launch, Tensor
 from lab.executor.source import Site
 
@@ -52,7 +52,7 @@ def coalescing(launch: Launch, report: Report) -> tuple[SiteCost, ...]:
     for access in launch.accesses:
         if not launch.tensors[access.tensor].shared:
             batches[access.instruction].append(access)
-    compiled = compiled_sites([accesses[0] for accesses in batches.values()], report.sites)
+    compiled = compiled_forms([accesses[0] for accesses in batches.values()], report.sites)
     costs = []
     for instruction, accesses in batches.items():
         first, site, totals = accesses[0], compiled.get(instruction), np.zeros(3, np.int64)

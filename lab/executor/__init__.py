@@ -12,7 +12,7 @@ from lab.executor.bounds import AccessKind
 from lab.executor.cards import Card, current_card, using_card
 from lab.executor.compiling import definition_of
 from lab.executor.control import combined_without
-from lab.executor.dataflow import RESHAPINGS, STEERING, Dataflow, dataflow_of
+from lab.executor.dataflow import RESHAPINGS, Dataflow, dataflow_of
 from lab.executor.dependencies import Dependencies, dependencies_of
 from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess, silenced
 from lab.executor.faults import Fault, allows, name_lane, name_program

@@ -18,7 +18,7 @@ from lab.executor.internals import frontend
 from lab.executor.internals.frontend import Bound
 from lab.executor.internals.functions import is_library, line_of, misplaced_calls, source_of
 from lab.executor.internals.marks import Mark, marking
-from lab.executor.ir import Plan, walk
+from lab.executor.ir import Plan
 from lab.executor.parsing import parse
 from lab.executor.planning import plan
 from lab.executor.source import Site, Source, site_at
@@ -121,7 +121,8 @@ def _plan(bound: Bound, dependencies: Dependencies, sources: Sequence[Source]) -
     except SyntaxError as error:
         raise unsupported(f"what this version of Triton made of the kernel ({error})") from error
     # The front end lets this pass, and a later pass then fails in its own terms.
-    if any(op.name == "return" and op.operands for op in walk(module.kernel)):
+    ends = (block.ops[-1] for block in module.kernel.values() if block.ops)
+    if any(op.name == "return" and op.operands for op in ends):
         raise _returns_a_value(dependencies.functions[0])
     for source in sources:
         for line, slip in unbracketed_masks(source):

@@ -27,7 +27,7 @@ def report_of(launch: Launch, card: str | Card | None = None) -> Report:
         return report_on(call.kernel, call.grid, call.bound)
 
 
-def compiled_sites(accesses: list[Access], sites: tuple[MemorySite, ...]) -> dict[int, MemorySite]:
+def compiled_forms(accesses: list[Access], sites: tuple[MemorySite, ...]) -> dict[int, MemorySite]:
     """The compiled form of each instruction. The compiler may have dropped or repeated some."""
     written: dict[tuple[object, ...], list[Access]] = defaultdict(list)
     compiled: dict[tuple[object, ...], list[MemorySite]] = defaultdict(list)

@@ -15,7 +15,7 @@ from lab.analysis.compiler.barriers import Barriers
 from lab.analysis.compiler.report import MemorySite
 from lab.analysis.tracing.launch_log import LaunchLog
 from lab.analysis.tracing.regions import Region, written_regions
-from lab.analysis.tracing.reruns import compiled_sites, report_of
+from lab.analysis.tracing.reruns import compiled_forms, report_of
 from lab.analysis.tracing.stored_values import KeepsStoredValues
 from lab.analysis.tracing.trace import Access, Finding, Launch
 from lab.executor import (
@@ -209,7 +209,7 @@ class _Threads:
         report, self._launch, self._reductions = report_of(launch), launch, reductions
         self._barriers = Barriers(report.ptx)
         firsts = {a.instruction: a for a in launch.accesses if not launch.tensors[a.tensor].shared}
-        sites = compiled_sites([firsts[i] for i in sorted(firsts)], report.sites)
+        sites = compiled_forms([firsts[i] for i in sorted(firsts)], report.sites)
         self._sites = {i: site for i, site in sites.items() if self._barriers.knows(site)}
         self._holders: dict[MemorySite, np.ndarray] = {}
         self._meetings: dict[tuple[int, bool], np.ndarray] = {}

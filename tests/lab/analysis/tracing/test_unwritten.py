@@ -114,7 +114,7 @@ def test_finding_points_at_the_store_that_fell_short():
         ("while tl.atomic_cas(x_ptr, 0, 1) != 0:\n    pass", "uninitialised"),
         ("tl.load(x_ptr + tl.load(x_ptr))", "uninitialised"),
         ("tl.load(x_ptr + 1 - tl.program_id(0))\ntl.store(x_ptr + tl.program_id(0), 1)", "race"),
-        ("tl.store(x_ptr, 1)", "race"),
+        ("tl.store(x_ptr, tl.program_id(0))", "race"),
     ],
 )
 def test_only_the_cause_is_reported(body, kind):
