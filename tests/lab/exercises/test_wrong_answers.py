@@ -18,7 +18,7 @@ SQUARED = "tl.sum((a - b) * (a - b))"
 NEAR_MISSES = [
     ("masked_copy", "index < n", "index <= n", "out-of-bounds"),
     ("masked_copy", "index < n", "index < n - 1", "out[0] was never written"),
-    ("masked_copy", "tl.program_id(0) * BLOCK", "tl.program_id(0)", "n=5, BLOCK=4"),
+    ("masked_copy", "tl.program_id(0) * BLOCK", "tl.program_id(0)", "n=11, BLOCK=4"),
     ("masked_copy", "* BLOCK + tl.arange(0, BLOCK)", "* 4 + tl.arange(0, 4)", "BLOCK=32"),
     ("masked_copy", "* BLOCK + tl.arange(0, BLOCK)", "* 128 + tl.arange(0, 128)", "alone"),
     ("masked_copy", "* BLOCK + tl.arange(0, BLOCK)", "* 8192 + tl.arange(0, 8192)", "alone"),
