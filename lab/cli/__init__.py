@@ -14,6 +14,7 @@ COMMANDS = {
     "start": ("lab.cli.start", "open the course in JupyterLab"),
     "doctor": ("lab.cli.doctor", "check this installation, and name the fix for each problem"),
     "grade": ("lab.cli.grade", "run the answers in learners' notebooks, and list who solved what"),
+    "run": ("lab.cli.run", "run a GPU script with no GPU, and check its kernels"),
     "sweep": ("lab.cli.sweep", "check and time every config of an op"),
     "record": ("lab.cli.record", "record, on a GPU, the timings that the course replays"),
 }

@@ -18,7 +18,7 @@ from lab.executor.events import Call, Loop, MemoryEvent, Observer, RefusedAccess
 from lab.executor.faults import Fault, allows, name_lane, name_program
 from lab.executor.following import Cause, Computation, Watcher
 from lab.executor.formats import STORED, as_dtype, numeric, spread, to_stored, unsigned
-from lab.executor.hook import Handler, executing, intercepting, launch_bound
+from lab.executor.hook import Handler, executing, intercepting, launch_bound, on_the_virtual_gpu
 from lab.executor.influence import EXTREMES, LOADS, WRITES, Flags, influenced, union
 from lab.executor.internals.frontend import Bound
 from lab.executor.internals.functions import is_library
@@ -45,4 +45,6 @@ from lab.executor.resources import may_outgrow_the_card
 from lab.executor.scheduling import run_programs
 from lab.executor.strays import VERBS
 from lab.executor.undefined import undefined_lanes
+from lab.executor.virtual.clock import Forecasts
 from lab.executor.virtual.entering import accepting_cuda, imitating_cuda
+from lab.executor.virtual.launches import fault_behind

@@ -32,6 +32,12 @@ class Driver(Protocol):
     def admit(self, kernel: Any, grid: Any, bound: Bound) -> Any:
         """The handle, if the card would run the launch."""
 
+    def is_benchmarking(self) -> bool:
+        """Whether the launches are being made for their time."""
+
+    def skips(self, bound: Bound) -> bool:
+        """Whether a launch that is made for its time is too large to be run as well."""
+
     def ranked(
         self, tuner: Any, configs: list[Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> list[Any]:
@@ -79,6 +85,12 @@ def driving(driver: Driver, strict: bool) -> AbstractContextManager[None]:
     """As `executing()`, with a driver."""
     gate = driver if strict else None
     return _routed(replace(_thread.route or _Route(), driver=driver, gate=gate))
+
+
+def on_the_virtual_gpu() -> AbstractContextManager[None]:
+    """Inside `executing(observer)` on a virtual GPU, let that refuse launches again."""
+    route = _thread.route or _Route()
+    return _routed(replace(route, gate=route.driver))
 
 
 def follower() -> Callable[[], None]:
@@ -158,7 +170,7 @@ def launch_bound(kernel: Any, grid: Any, bound: Bound) -> Any:
         answer = route.handler(kernel, resolve_grid(kernel, grid, bound), bound)
         if answer is not None:
             return answer
-    else:
+    elif not (route.gate and route.gate.skips(bound)):
         observer = route.observer or Observer()
         with _reporting_faults(route):
             call = prepare(kernel, grid, bound)
@@ -198,10 +210,10 @@ def _autotune(original: Any, tuner: Any, args: tuple[Any, ...], kwargs: dict[str
     configs = launchers.tuner_configs(tuner, args, kwargs)
     if not configs:
         raise ValueError("early_config_prune left no config; it must return at least one")
-    if route.observer:
+    if route.observer and not (route.gate and route.gate.is_benchmarking()):
         configs = route.observer.tuning(tuner, configs, args, kwargs)
-    if route.gate:
-        configs = route.gate.ranked(tuner, configs, args, kwargs)
+    if route.driver:
+        configs = route.driver.ranked(tuner, configs, args, kwargs)
     unusable = launchers.UNUSABLE if route.gate else ()
     for config in configs[:-1]:
         with contextlib.suppress(_RuledOut, *unusable), _routed(replace(route, fallback=True)):

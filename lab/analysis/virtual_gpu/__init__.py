@@ -1,10 +1,14 @@
 """lab.virtual_gpu: code that was written for a GPU runs in the executor, unchanged."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from lab.analysis.forecast.forecasting import launch_us
-from lab.executor import imitating_cuda
+from torch.utils._python_dispatch import _disable_current_modes
+
+from lab.analysis.forecast.forecasting import Unforecastable, forecast, launch_us
+from lab.executor import Forecasts, imitating_cuda
 from lab.executor.cards import Card, using_card
 
 
@@ -18,6 +22,15 @@ def virtual_gpu(card: str | Card | None = None, *, tune: bool = True) -> Iterato
     # A notebook leaves in another context than it entered, where a card could not be put back.
     with (
         contextlib.nullcontext() if card is None else using_card(card),
-        imitating_cuda(launch_us, tune),
+        imitating_cuda(Forecasts(launch_us, _call_us), tune),
     ):
         yield
+
+
+def _call_us(fn: Callable[[], Any]) -> float:
+    try:
+        with _disable_current_modes():  # a trace must not take the forecast's tensors for real ones
+            whole = forecast(fn)
+    except Unforecastable:
+        return math.nan
+    return whole.us if whole.launches else math.nan

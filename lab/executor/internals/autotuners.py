@@ -1,6 +1,8 @@
 """What a triton.autotune does around its trial runs."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from lab.executor.internals.launchers import run_config
@@ -33,3 +35,43 @@ def run_trial(tuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str,
         tuner.post_hook(named, exception=None)
     if tuner.user_defined_pre_hook:
         tuner.pre_hook(named, reset_only=True)
+
+
+class _Lent(dict[Any, Any]):
+    """An autotuner's cache while it is on a virtual GPU."""
+
+
+def lend_choices(tuner: Any) -> Callable[[], None]:
+    """Give an autotuner an empty cache. Returns the undo."""
+    own, tuner.cache = tuner.cache, _Lent()
+    return functools.partial(setattr, tuner, "cache", own)
+
+
+def lent_choice(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The config that a virtual GPU has already chosen for such a launch, if any."""
+    return tuner.cache.get(_key(tuner, args, kwargs)) if isinstance(tuner.cache, _Lent) else None
+
+
+def _key(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    given = named_arguments(tuner, args, kwargs)
+    named = {name: value for name, value in given.items() if name in tuner.arg_names}
+    dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
+    return (*(named[name] for name in tuner.keys if name in named), *dtypes)
+
+
+def choice(
+    tuner: Any,
+    configs: Sequence[Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    time: Callable[[Any], float],
+) -> Any:
+    """The quickest config, found once for each value of the autotuner's key, as Triton does."""
+    if (key := _key(tuner, args, kwargs)) not in tuner.cache:
+        given = named_arguments(tuner, args, kwargs)
+        times = {config: time(config) for config in configs}
+        tuner.configs_timings = {config: [ms] * 3 for config, ms in times.items()}
+        timed = [config for config in configs if math.isfinite(times[config])]
+        tuner.cache[key] = min(timed, key=times.__getitem__, default=configs[0])
+        tuner.pre_hook(given | tuner.cache[key].all_kwargs(), reset_only=True)
+    return tuner.cache[key]

@@ -5,11 +5,14 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 import triton
 import triton.testing
+from triton._C.libtriton import nvidia as nvidia_libraries
 from triton.backends.nvidia import compiler as nvidia
 from triton.compiler import CompiledKernel, compiler
 from triton.runtime import _allocation
@@ -25,11 +28,15 @@ from lab.executor.cards import (
 )
 from lab.executor.internals.backend import resource_usage
 from lab.executor.internals.frontend import Bound, backend_of, specialise
+from lab.executor.internals.functions import VERSION
 
 Launch = Callable[[Any, Any, Bound], Any]  # of a kernel, a grid and the arguments
 # Of a kernel and its arguments: a context in which it can compile, which gives its functions.
 Compiling = Callable[[Any, Bound], AbstractContextManager[Sequence[Any]]]
 TENSOR_MEMORY_COLUMNS = 512
+CUBLAS = nvidia_libraries.cublas
+# Some builds of Triton leave the profiler out.
+PROTON = find_spec("triton._C.libproton") and import_module("triton._C.libproton").proton
 
 
 def _timed(
@@ -83,13 +90,16 @@ def _registers_spills_threads(cubin: bytes, name: str) -> tuple[int, int, int]:
 
 def _rebound(compiled_for: Bound, args: Sequence[Any]) -> Bound:
     """A compiled kernel takes every parameter in order, and ignores those that are constants."""
-    if len(args) != len(compiled_for.named):
+    kinds = [kind for kind, _ in compiled_for.kinds]
+    if VERSION > (3, 6) and set(kinds[len(args) :]) == {"constexpr"}:  # these it never looks for
+        args = [*args, *[None] * (len(kinds) - len(args))]
+    if len(args) != len(kinds):
         raise TypeError(
             f"a compiled kernel takes all its {len(compiled_for.named)} arguments in order, "
             f"constants too ({', '.join(compiled_for.named)}), but got {len(args)}"
         )
-    entries = zip(compiled_for.named.items(), compiled_for.kinds, args, strict=True)
-    named = {name: old if kind == "constexpr" else new for (name, old), (kind, _), new in entries}
+    entries = zip(compiled_for.named.items(), kinds, args, strict=True)
+    named = {name: old if kind == "constexpr" else new for (name, old), kind, new in entries}
     return replace(compiled_for, named=named)
 
 

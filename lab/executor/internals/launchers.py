@@ -1,7 +1,5 @@
 """Stands between `kernel[grid](...)` and Triton's own launch."""
 
-import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -70,30 +68,3 @@ def run_config(tuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str
             dict(zip(tuner.arg_names, args, strict=False), **kwargs) | config.all_kwargs()
         )
     return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
-
-
-def lend_choices(tuner: Any) -> Callable[[], None]:
-    """Give an autotuner an empty cache. Returns the undo."""
-    own, tuner.cache = tuner.cache, {}
-    return functools.partial(setattr, tuner, "cache", own)
-
-
-def choice(
-    tuner: Any,
-    configs: Sequence[Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    time: Callable[[Any], float],
-) -> Any:
-    """The quickest config, found once for each value of the autotuner's key, as Triton does."""
-    given = dict(zip(tuner.arg_names, args, strict=False), **kwargs)
-    named = {name: value for name, value in given.items() if name in tuner.arg_names}
-    dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
-    key = (*(named[name] for name in tuner.keys if name in named), *dtypes)
-    if key not in tuner.cache:
-        times = {config: time(config) for config in configs}
-        tuner.configs_timings = {config: [ms] * 3 for config, ms in times.items()}
-        timed = [config for config in configs if math.isfinite(times[config])]
-        tuner.cache[key] = min(timed, key=times.__getitem__, default=configs[0])
-        tuner.pre_hook(given | tuner.cache[key].all_kwargs(), reset_only=True)
-    return tuner.cache[key]

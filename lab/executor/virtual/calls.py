@@ -11,11 +11,11 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
 from lab.executor.virtual import moves, placement
-from lab.executor.virtual.autocast import call_on_card
 from lab.executor.virtual.machine import Machine, caller, current, seen_by_caller, thread
 from lab.executor.virtual.moves import CARD, HOST, apparent_device, as_device, move
 from lab.executor.virtual.operators import Operators, aten_overrides, is_custom_op, unseen_on_card
 from lab.executor.virtual.placement import holder_of, is_on_card, put_on_card, tensors_among
+from lab.executor.virtual.precision import call_on_card
 
 Call = Callable[..., Any]
 
@@ -123,7 +123,9 @@ def _compute(
 def _run(machine: Machine, func: Call, args: Any, kwargs: dict[str, Any], on_card: bool) -> Any:
     if kwargs.get("pin_memory"):
         return placement.pin(func(*args, **{**kwargs, "pin_memory": False}))
-    if on_card or (not machine.strict and torch.is_autocast_enabled("cuda")):
+    if on_card or (
+        not machine.strict and (torch.is_autocast_enabled("cuda") or "out_dtype" in kwargs)
+    ):
         func, args, kwargs = call_on_card, (func, args, kwargs), {}
     return _follow(func, args, kwargs, on_card) if aten_overrides() else func(*args, **kwargs)
 

@@ -1,53 +1,23 @@
-"""The virtual GPU's time, which only the forecasts of launches advance."""
+"""The virtual GPU's time, which comes from forecasts alone."""
 
 import math
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from lab.executor.cards import current_card
 from lab.executor.internals.frontend import Bound
 
-# Of a kernel, its grid and its arguments: microseconds, or NaN.
-Forecaster = Callable[[Any, tuple[int, int, int], Bound], float]
+# Benchmarks are sized for a GPU. A launch in one is run only up to this, in all its tensors.
+MOST_BENCHMARKED_ELEMENTS = 1 << 23
 
 
-class Clock:
-    def __init__(self, forecast: Forecaster | None = None) -> None:
-        self.forecast = forecast
-        self._launches_us: list[float] = []
-        self._stamps: weakref.WeakSet[Stamp] = weakref.WeakSet()
-        self._announced = False
+class Forecasts(NamedTuple):
+    """Each gives microseconds, or NaN, and leaves every tensor as it was."""
 
-    def stamp(self) -> "Stamp":
-        self._stamps.add(stamp := Stamp(len(self._launches_us)))
-        return stamp
-
-    def count(self, kernel: Any, grid: tuple[int, int, int], bound: Bound) -> None:
-        """A forecast takes a full compile, so it is made only while something may ask for it."""
-        if self._stamps and self.forecast:
-            self._launches_us.append(self.forecast(kernel, grid, bound))
-
-    def ms_between(self, start: "Stamp", end: "Stamp") -> float:
-        self.announce()
-        first, last = sorted((start.launches, end.launches))
-        total = sum(self._launches_us[first:last]) / 1000 if first < last else math.nan
-        return math.copysign(total, end.launches - start.launches)
-
-    def announce(self) -> None:
-        if self._announced:
-            return
-        self._announced = True
-        if self.forecast is None:
-            message = "Nothing is timed without a GPU, so times here are NaN. Try lab.forecast."
-        else:
-            message = (
-                f"Times on the virtual {current_card().name} are forecasts, not measurements, and "
-                "so are an autotuner's choices. They count Triton's kernels alone: torch's own "
-                "ops are left out, and a time with no forecast is NaN."
-            )
-        warnings.warn(message, stacklevel=1)
+    of_launch: Callable[[Any, tuple[int, int, int], Bound], float]
+    of_call: Callable[[Callable[[], Any]], float]
 
 
 class Stamp:
@@ -55,19 +25,74 @@ class Stamp:
         self.launches = launches
 
 
-def do_bench(
-    clock: Clock,
-    fn: Callable[[], Any],
-    grad_to_none: Any = None,
-    quantiles: Any = None,
-    return_mode: str = "mean",
-) -> float | list[float]:
-    """What triton.testing.do_bench returns, from one run of `fn`."""
-    for tensor in grad_to_none or ():
-        tensor.grad = None
-    start = clock.stamp()
-    fn()
-    ms = clock.ms_between(start, clock.stamp())
-    if quantiles is not None:
-        return ms if len(quantiles) == 1 else [ms] * len(quantiles)
-    return [ms] if return_mode == "all" else ms
+class Clock:
+    def __init__(self, forecasts: Forecasts | None = None) -> None:
+        self.forecasts = forecasts
+        self.is_benchmarking = False
+        self._is_skipping = False
+        self._launches_us: list[float] = []
+        self._stamps: weakref.WeakSet[Stamp] = weakref.WeakSet()
+        self._announced = False
+
+    def stamp(self) -> Stamp:
+        self._stamps.add(stamp := Stamp(len(self._launches_us)))
+        return stamp
+
+    def count(self, kernel: Any, grid: tuple[int, int, int], bound: Bound) -> None:
+        """A forecast takes a full compile, so it is made only while an event may ask for it."""
+        if self._stamps and self.forecasts:
+            self._launches_us.append(self.forecasts.of_launch(kernel, grid, bound))
+
+    def ms_between(self, start: Stamp, end: Stamp) -> float:
+        self.announce()
+        first, last = sorted((start.launches, end.launches))
+        total = sum(self._launches_us[first:last]) / 1000 if first < last else math.nan
+        return math.copysign(total, end.launches - start.launches)
+
+    def skips(self, elements: int) -> bool:
+        """Whether a launch is left unrun. So are those after it, which may read its results."""
+        self._is_skipping |= self.is_benchmarking and elements > MOST_BENCHMARKED_ELEMENTS
+        return self._is_skipping
+
+    def do_bench(
+        self,
+        fn: Callable[[], Any],
+        grad_to_none: Any = None,
+        quantiles: Any = None,
+        return_mode: str = "mean",
+    ) -> float | list[float]:
+        """What triton.testing.do_bench returns. `fn` runs once, and once more for the forecast."""
+        self.announce()
+
+        def run() -> None:
+            for tensor in grad_to_none or ():
+                tensor.grad = None
+            fn()
+
+        try:
+            self.is_benchmarking = True
+            run()
+        finally:
+            self.is_benchmarking = self._is_skipping = False
+        grads = [tensor.grad for tensor in grad_to_none or ()]
+        ms = self.forecasts.of_call(run) / 1000 if self.forecasts else math.nan
+        for tensor, grad in zip(grad_to_none or (), grads, strict=True):
+            tensor.grad = grad  # the forecast's own hold no true values
+        if quantiles is not None:
+            return ms if len(quantiles) == 1 else [ms] * len(quantiles)
+        return [ms] if return_mode == "all" else ms
+
+    def announce(self) -> None:
+        if self._announced:
+            return
+        self._announced = True
+        if self.forecasts is None:
+            message = "Nothing is timed inside a trace or a report, so its times are NaN."
+        else:
+            message = (
+                f"Times on the virtual {current_card().name} are forecasts, not measurements, and "
+                "autotuners choose by them. A time with no forecast is NaN. Events count only "
+                "Triton's kernels, and do_bench forecasts a launch on more than "
+                f"{MOST_BENCHMARKED_ELEMENTS:,} elements without running it."
+            )
+        warnings.warn(message, stacklevel=1)

@@ -12,8 +12,8 @@ import torch
 from lab.executor import hook
 from lab.executor.internals import driver
 from lab.executor.launching import tensors_in
-from lab.executor.virtual import calls, cuda
-from lab.executor.virtual.clock import Clock, Forecaster, do_bench
+from lab.executor.virtual import calls, cuda, libraries
+from lab.executor.virtual.clock import Clock, Forecasts
 from lab.executor.virtual.launches import Launches
 from lab.executor.virtual.machine import Machine, current, seen_by_caller, thread
 from lab.executor.virtual.patches import Patches
@@ -43,10 +43,10 @@ def accepting_cuda(*arguments: Any) -> AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def imitating_cuda(forecast: Forecaster, tunes: bool) -> Iterator[None]:
+def imitating_cuda(forecasts: Forecasts, tunes: bool) -> Iterator[None]:
     """Inside, this thread and those that it starts are on a machine with the current card."""
     default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
-    with driver.keeping_allocator(), _entered(Machine(True, Clock(forecast)), tunes):
+    with driver.keeping_allocator(), _entered(Machine(True, Clock(forecasts)), tunes):
         try:
             yield
         finally:
@@ -78,6 +78,7 @@ def _leave(machine: Machine, outer: Machine | None) -> None:
 
 def _install() -> None:
     cuda.install(_patches)
+    libraries.install(_patches)
     stand_in = driver.StandIn(hook.launch_bound)
     for owner, name, value in driver.replacements(lambda: current() and stand_in):
         _patches.set(owner, name, value)
@@ -95,7 +96,7 @@ def _install() -> None:
 
 
 def _benchmark(arguments_of: Call) -> Call:
-    return lambda machine, *args, **kwargs: do_bench(machine.clock, *arguments_of(*args, **kwargs))
+    return lambda machine, *args, **kwargs: machine.clock.do_bench(*arguments_of(*args, **kwargs))
 
 
 def _if_present(wrapper: Call) -> Call:

@@ -10,11 +10,11 @@ import triton
 
 from lab.executor import hook
 from lab.executor.cards import MAX_WARPS_PER_PROGRAM, current_card
-from lab.executor.compiling import bind, compile_kernel
+from lab.executor.compiling import bind, compile_kernel, definition_of
 from lab.executor.dependencies import dependencies_of
 from lab.executor.events import Compiled
 from lab.executor.faults import Fault
-from lab.executor.internals import driver, launchers
+from lab.executor.internals import autotuners, driver, launchers
 from lab.executor.internals.frontend import Bound
 from lab.executor.ir import walk
 from lab.executor.launching import resolve_grid, tensors_in
@@ -59,9 +59,19 @@ class Launches:
     def load(self, kernel: Any, bound: Bound) -> driver.Handle:
         handle = self.compile(kernel, bound)
         too_wide = (bound.options.get("num_warps") or 0) > MAX_WARPS_PER_PROGRAM
-        with contextlib.suppress(Fault):  # the executor will say what it cannot run
+        try:
             if too_wide or may_outgrow_the_card(compile_kernel(kernel, bound), bound):
                 handle._init_handles()
+        except Fault:
+            pass  # the executor will say what it cannot run
+        except triton.OutOfResources as error:
+            problem = (
+                f"{kernel.__name__} asks for too much {error.name}: {error.required:,}, where the "
+                f"{current_card().name} allows {error.limit:,}."
+            )
+            remedy = "Use smaller blocks, a lower num_stages or fewer warps."
+            _explain(error, Fault("out-of-resources", problem, remedy, definition_of(kernel)))
+            raise
         return handle
 
     def admit(self, kernel: Any, grid: Any, bound: Bound) -> driver.Handle:
@@ -75,19 +85,27 @@ class Launches:
         self._machine.clock.count(kernel, sizes, bound)
         return handle
 
+    def is_benchmarking(self) -> bool:
+        return self._machine.clock.is_benchmarking
+
+    def skips(self, bound: Bound) -> bool:
+        tensors = tensors_in(*bound.named.values()) if self.is_benchmarking() else ()
+        return self._machine.clock.skips(sum(tensor.numel() for tensor in tensors))
+
     def ranked(
         self, tuner: Any, configs: list[Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> list[Any]:
-        forecast = self._machine.clock.forecast
-        if not self._tunes or forecast is None or len(configs) == 1:
-            return configs
+        forecasts = self._machine.clock.forecasts
+        if not self._tunes or forecasts is None or len(configs) == 1:
+            best = autotuners.lent_choice(tuner, args, kwargs)
+            return sorted(configs, key=lambda config: config is not best)
         if tuner not in self._tuners:  # a real GPU must not inherit these choices
             self._tuners.add(tuner)
-            self._undo.callback(launchers.lend_choices(tuner))
+            self._undo.callback(autotuners.lend_choices(tuner))
 
         def forecast_ms(kernel: Any, grid: tuple[int, int, int], bound: Bound) -> float:
             self.load(kernel, bound)
-            return forecast(kernel, grid, bound) / 1000
+            return forecasts.of_launch(kernel, grid, bound) / 1000
 
         def time(config: Any) -> float:
             self._machine.clock.announce()
@@ -97,7 +115,7 @@ class Launches:
             except launchers.UNUSABLE:
                 return math.inf
 
-        best = launchers.choice(tuner, configs, args, kwargs, time)
+        best = autotuners.choice(tuner, configs, args, kwargs, time)
         return sorted(configs, key=lambda config: config is not best)
 
 
@@ -116,8 +134,18 @@ def _as_triton_raises() -> Iterator[None]:
         cause = fault.__cause__
         if not isinstance(cause, triton.TritonError | AssertionError | KeyError | TypeError):
             raise
-        cause.add_note(str(fault))
+        _explain(cause, fault)
         raise cause from cause.__cause__
+
+
+def _explain(error: Any, fault: Fault) -> None:
+    error.add_note(str(fault))
+    error._fault = fault
+
+
+def fault_behind(error: Exception) -> Fault | None:
+    """The executor's account of an error that a launch on the virtual GPU raised."""
+    return error if isinstance(error, Fault) else getattr(error, "_fault", None)
 
 
 def _check_reachable(tensor: Any, position: int, name: str) -> None:

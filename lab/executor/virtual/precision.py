@@ -1,10 +1,12 @@
-"""CUDA's autocast, which torch applies only to real CUDA tensors."""
+"""The precision of torch's ops on the card: its autocast, and its half-precision products."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
+
+from lab.executor.virtual.placement import tensors_among
 
 # The CPU's autocast does the rest. These are the ops that only CUDA's widens, or narrows.
 _WIDENED = {
@@ -15,13 +17,15 @@ _WIDENED = {
     *("cosine_similarity", "interpolate"),
 }
 _NARROWED = {"addmv", "addr", "mv", "einsum", "chain_matmul", "linalg_multi_dot"}
+_PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear", "einsum"}
+_HALVES = torch.float16, torch.bfloat16
 
 
 def call_on_card(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    enabled = torch.is_autocast_enabled("cuda")
+    name, enabled = getattr(func, "__name__", ""), torch.is_autocast_enabled("cuda")
     if not enabled and not torch.is_autocast_enabled("cpu"):
-        return func(*args, **kwargs)
-    name, narrow = getattr(func, "__name__", ""), torch.get_autocast_dtype("cuda")
+        return _product(func, args, kwargs) if name in _PRODUCTS else func(*args, **kwargs)
+    narrow = torch.get_autocast_dtype("cuda")
     is_free = kwargs.get("dtype") is None and kwargs.get("out") is None
     if enabled and is_free and (name in _WIDENED or name in _NARROWED):
         dtype = torch.float32 if name in _WIDENED else narrow
@@ -32,3 +36,18 @@ def call_on_card(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
         args, kwargs = tree_map_only(torch.Tensor, cast, (args, kwargs))
     with torch.autocast("cpu", narrow, enabled):
         return func(*args, **kwargs)
+
+
+def _product(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """As on the card, halves are summed in fp32. The CPU's own way is fifty times slower."""
+    kwargs = dict(kwargs)
+    out = kwargs.pop("out", None)
+    dtypes = {x.dtype for x in tensors_among((*args, *kwargs.values()))}
+    if isinstance(args[-1] if args else None, torch.dtype):
+        *args, kwargs["out_dtype"] = args
+    if "out_dtype" not in kwargs and (len(dtypes) != 1 or dtypes.isdisjoint(_HALVES)):
+        return func(*args, **kwargs, **({} if out is None else {"out": out}))
+    dtype = kwargs.pop("out_dtype", None) or dtypes.pop()
+    args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.float, (args, kwargs))
+    result = func(*args, **kwargs).to(dtype)
+    return result if out is None else out.resize_(result.shape).copy_(result)
