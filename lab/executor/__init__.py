@@ -23,7 +23,7 @@ from lab.executor.influence import EXTREMES, LOADS, WRITES, Flags, influenced, u
 from lab.executor.internals.frontend import Bound
 from lab.executor.internals.functions import is_library
 from lab.executor.internals.marks import Mark, mark_number
-from lab.executor.ir import Block, Op, Type, walk
+from lab.executor.ir import Block, Module, Op, Type, walk
 from lab.executor.lanes import Lanes
 from lab.executor.launching import tensors_in
 from lab.executor.memory import (

@@ -1,7 +1,7 @@
 """What can be worked out about a kernel before it runs."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from lab.executor import arithmetic, blocks, offsets, ptx
 from lab.executor.cards import current_card
@@ -30,6 +30,7 @@ def plan(module: Module) -> Plan:
         if op.name in ("for", "while"):
             _find_accumulators(op.regions[-1][ENTRY])
     for function in module.functions.values():
+        _find_unrolled_accumulators(function)
         _find_uses(function)
         _find_lifetimes(function)
     loops = [op for op in ops if op.name == "while"]
@@ -81,6 +82,16 @@ def _find_accumulators(body: Block) -> None:
     for op in body.ops:
         if op.results and replaced.get(op.results[0]) in op.operands:
             op.accumulator = op.operands.index(replaced[op.results[0]])
+
+
+def _find_unrolled_accumulators(function: Region) -> None:
+    """In a tl.static_range, an op takes the result of its own earlier copy."""
+    latest: dict[Hashable, str] = {}
+    for op in walk(function):
+        if op.site and op.results:
+            if (earlier := latest.get((op.name, op.site))) in op.operands:
+                op.accumulator = op.operands.index(earlier)
+            latest[op.name, op.site] = op.results[0]
 
 
 def _reads(op: Op) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Notes on the masked lanes of a load: undefined ones, and those that change a reduction."""
 
+import functools
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -23,9 +24,11 @@ from lab.executor import (
     Computation,
     Flags,
     MemoryEvent,
-    Value,
+    Module,
+    Op,
     Watcher,
     combined_without,
+    dataflow_of,
     dense,
     every,
     influenced,
@@ -38,6 +41,7 @@ from lab.executor.source import Site
 
 _ACCUMULATIONS = {"addf", "subf", "mulf", "fma", "addi", "subi", "muli", *EXTREMES}
 _MIXING = {*_ACCUMULATIONS, "divf", "cmpf", "cmpi", "andi", "ori", "xori"}
+_EXTREME = {"max": "maximum", "min": "minimum"}
 CLOSE = 1e-5  # a reduction that padding moves by less has not changed
 
 
@@ -122,16 +126,16 @@ class _Padding(Cause):
 
     def _mix(self, step: Computation, lanes: np.ndarray) -> np.ndarray:
         """A lane that meets data of its own is padding no more, as at the edge of a stencil."""
-        block, own = step.op.outputs[0].shape, lanes
-        for position, operand in enumerate(step.operands):
-            if _is_data(operand, block):
-                real = ~_any_padding(step, position)
-                if position == step.op.accumulator and step.op.name in _ACCUMULATIONS:
-                    before, after = dense(operand), dense(step.results[0])
-                    if some(changed := own & real & _differ(before, after)):
-                        term = dense(step.operands[position == 0])
-                        step.suspect(self._effect(step, "running total", changed, term), changed)
-                lanes = lanes & ~real
+        op, own = step.op, lanes
+        for position in (x for x in range(len(step.operands)) if _is_data(step, x)):
+            real = ~_any_padding(step, position)
+            if op.name in EXTREMES or (position == op.accumulator and op.name in _ACCUMULATIONS):
+                before, after = dense(step.operands[position]), dense(step.results[0])
+                if some(changed := own & real & _differ(before, after)):
+                    what = _EXTREME.get(op.name[:3], "running total")
+                    term = dense(step.operands[position == 0])
+                    step.suspect(self._effect(step, what, changed, term), changed)
+            lanes = lanes & ~real
         return lanes
 
     def _combine(self, step: Computation, flags: Flags) -> None:
@@ -158,14 +162,14 @@ class _Padding(Cause):
 
     def _multiply(self, step: Computation, flags: Flags) -> None:
         kinds = step.op.inputs
-        a, b, total = (
-            numeric(dense(x), k.element) for x, k in zip(step.operands, kinds, strict=True)
+        a, b = (
+            numeric(dense(x), k.element) for x, k in zip(step.operands[:2], kinds, strict=False)
         )
         for side, (lanes, axis) in enumerate(zip(flags, (-1, -2), strict=False)):
             if lanes is None:
                 continue
             wholly = np.asarray(lanes.all(axis, keepdims=True))
-            fresh = ~_any_padding(step, 2) if _is_data(total, kinds[2].shape) else None
+            fresh = ~_any_padding(step, 2) if _is_data(step, 2) else None
             step.suspect(self, wholly if fresh is None else wholly & ~fresh)
             if some(partly := lanes & ~wholly) and some(guilty := partly & ((a, b)[side] != 0)):
                 factors = (guilty, b != 0) if side == 0 else (a != 0, guilty)
@@ -202,9 +206,16 @@ class _Padding(Cause):
         return self.effects.of(step.site, None, make)
 
 
-def _is_data(operand: Value, block: tuple[int, ...]) -> bool:
-    """Whether it has a value of its own in every lane, unlike a constant or a row's mean."""
-    return isinstance(operand, np.ndarray) and operand.shape[1:] == block
+def _is_data(step: Computation, position: int) -> bool:
+    """Whether an operand has loaded data of its own in each lane, unlike a mean or an index."""
+    operand, module = step.operands[position], step.frame.batch.run.call.compiled.plan.module
+    whole = isinstance(operand, np.ndarray) and operand.shape[1:] == step.op.outputs[0].shape
+    return whole and _comes_from_memory(module, step.op, position)
+
+
+@functools.lru_cache(maxsize=4096)
+def _comes_from_memory(module: Module, op: Op, position: int) -> bool:
+    return any(x.name in LOADS for x in dataflow_of(module).behind([(op, position)]))
 
 
 def _any_padding(step: Computation, position: int) -> np.ndarray:

@@ -61,6 +61,12 @@ def check(kind, body, x, dtype=None, programs=1):
         "t, k = tl.load(x + i), 0\nwhile k < 2:\n    t += tl.load(x + i, inside, 1)  # !\n"
         "    k += 1\ntl.store(out + i, t)",
         "s = tl.sum(tl.load(x + i, inside, 1))\ntl.store(out, s != s)",
+        "v = tl.load(x + i, inside, 0)  # !\ntl.store(out, tl.sum(tl.exp(v - 0.01 * i)))",
+        "v = tl.load(x + i, inside, 0)\ntl.store(out, tl.sum(tl.exp(v) * inside))",
+        "v = tl.load(x + i - 1, i > 0, 0)  # !\ntl.store(out + i, tl.maximum(v, tl.load(x + i)))",
+        "v = tl.load(x + i - 1, i > 0, 0)\ntl.store(out + i, tl.minimum(v, tl.load(x + i)))",
+        "t = tl.zeros([16], tl.float32)\nfor k in tl.static_range(4):\n"
+        "    t += tl.load(x + 16 * k + j, 16 * k + j < n + 1, 1)  # !\ntl.store(out, tl.sum(t))",
         # A stencil's edge, where the padding is meant.
         "v = 1 + tl.load(x + i - 1, i > 0, 0) + tl.load(x + i)\ntl.store(out, tl.sum(v * v))",
         "t = tl.zeros([64], tl.float32)\nfor k in range(0, 3 * n, 64):\n"
