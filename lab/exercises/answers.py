@@ -11,7 +11,13 @@ import triton
 import triton.language as tl
 
 from lab.executor import dependencies_of
-from lab.executor.internals.functions import is_jit, is_kernel, python_function, text_of
+from lab.executor.internals.functions import (
+    is_jit,
+    is_kernel,
+    plain_kernel,
+    python_function,
+    text_of,
+)
 
 
 class UnusableAnswer(Exception):
@@ -22,13 +28,8 @@ def as_kernel(answer: object, name: str) -> Any:
     """The kernel that `answer` is, or that it defines if it is source text."""
     if isinstance(answer, str):
         answer = _defined_in(answer, name)
-    if is_jit(answer):
-        return answer
     if is_kernel(answer):
-        raise UnusableAnswer(
-            "The checker chooses the block sizes itself. Remove @triton.autotune and "
-            "@triton.heuristics, and leave only @triton.jit."
-        )
+        return answer
     if inspect.isfunction(answer):
         raise UnusableAnswer(
             f"{answer.__name__} is a plain Python function. If it is your kernel, put @triton.jit "
@@ -43,6 +44,14 @@ def as_kernel(answer: object, name: str) -> Any:
 
 def match_parameters(kernel: Any, model: Any) -> dict[str, str]:
     """What `kernel` calls each parameter of `model`: the same, or else what stands in its place."""
+    if is_jit(model) and not is_jit(kernel):
+        raise UnusableAnswer(
+            "The checker chooses the block sizes itself. Remove @triton.autotune and "
+            "@triton.heuristics, and leave only @triton.jit."
+        )
+    if not is_jit(model) and len(set(map(str, getattr(kernel, "configs", ())))) < 2:
+        raise UnusableAnswer("Keep @triton.autotune at the top, with two configs or more.")
+    kernel, model = plain_kernel(kernel), plain_kernel(model)
     wanted, given = (inspect.signature(python_function(k)).parameters for k in (model, kernel))
     heading = text_of(model).splitlines()[0]
     needed = [name for name, p in given.items() if name in wanted or p.default is p.empty]
@@ -83,7 +92,8 @@ def _defined_in(source: str, name: str) -> object:
         raise UnusableAnswer(f"Python cannot read your answer{where}: {error.msg}{line}") from None
     except (Exception, SystemExit) as error:
         raise UnusableAnswer(
-            f"Your text raised {type(error).__name__} before any kernel ran: {error}. "
+            f"Your text raised {type(error).__name__} before any kernel ran: "
+            f"{str(error).rstrip('.')}. "
             "It should only define the kernel, and any helpers that the kernel calls."
         ) from None
     functions = {key: value for key, value in namespace.items() if inspect.isfunction(value)}
@@ -93,6 +103,6 @@ def _defined_in(source: str, name: str) -> object:
         raise UnusableAnswer(
             "Your text defines no kernel. It needs a function with @triton.jit above its def."
         )
-    helpers = [f for k in kernels.values() if is_jit(k) for f in dependencies_of(k).functions[1:]]
+    helpers = [f for k in kernels.values() for f in dependencies_of(plain_kernel(k)).functions[1:]]
     mains = sorted(candidates.values(), key=lambda kernel: all(kernel is not f for f in helpers))
     return (functions | kernels).get(name, mains[-1])

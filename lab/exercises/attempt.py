@@ -10,10 +10,12 @@ import torch
 
 from lab.analysis.comparison import Expectation, numbers_apart
 from lab.analysis.diagnosis import Comparison, compare_trace
-from lab.analysis.tracing.limits import turns_limited
+from lab.analysis.tracing.limits import TooLarge, turns_limited
+from lab.analysis.tracing.spot_check import spot_check
 from lab.analysis.tracing.trace import Finding, Launch, Trace
 from lab.analysis.tracing.tracer import trace
 from lab.executor import silenced, undefined_lanes
+from lab.exercises.answers import UnusableAnswer
 from lab.exercises.cases import Case, Sizes, describe
 
 _WRITES = ("store", "atomic")
@@ -34,7 +36,17 @@ class Attempt:
         turns = 3000 + 20 * case.size  # ample even for a loop that goes lane by lane
         # Dozens of cases would bury the verdict in tl.device_print's lines. The trace keeps them.
         with silenced(), undefined_lanes(garbage), turns_limited(turns):
-            return cls(sizes, case, names, garbage, trace(case.launch, kernel, names))
+            try:
+                if any(x.is_meta for x in case.inputs.values()):
+                    traced = spot_check(case.launch, kernel, names, "meta")
+                else:
+                    traced = trace(case.launch, kernel, names)
+            except TooLarge:
+                advice = "makes far more accesses than this small case needs. Check its loops."
+                raise UnusableAnswer(f"Your kernel {advice}") from None
+            except Exception as error:  # from what the answer gave to triton.autotune
+                raise UnusableAnswer(f"Launching your kernel raised {error!r}.") from None
+        return cls(sizes, case, names, garbage, traced)
 
     @property
     def launch(self) -> Launch:
@@ -74,13 +86,19 @@ class Attempt:
     def wrong(self, name: str) -> torch.Tensor:
         return self.case.outputs[name].wrong(self.trace.result[name]) | self.unwritten(name)
 
-    def mistake(self) -> str | None:
+    def misdeed(self) -> str | None:
+        """What is wrong whatever the values."""
         if self.findings:
             return str(self.findings[0])
         for name in self.case.inputs:
             called = self.names[name]
             if self.launch.touches(called, _WRITES).offsets.size:
                 return f"your kernel writes to {called}, which is an input and must stay as it is."
+        return None
+
+    def mistake(self) -> str | None:
+        if misdeed := self.misdeed():
+            return misdeed
         for name in self.case.outputs:
             if mistake := self._wrong_element(name) or self._lucky_order(name):
                 return mistake
@@ -95,7 +113,7 @@ class Attempt:
     @property
     def notes(self) -> list[Finding]:
         """The likely causes of its wrong elements."""
-        outputs = () if self.findings else self.case.outputs
+        outputs = () if self.findings or self.trace.result is None else self.case.outputs
         return [note for name in outputs for note in self.comparison(name).notes]
 
     def _wrong_element(self, name: str) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from lab.analysis.comparison import mismatches
+from lab.analysis.tracing.trace import Launch
 from lab.exercises.draws import Draw
 
 Sizes = Mapping[str, Any]
@@ -19,13 +20,15 @@ class Output:
     """Stands in the arguments for a tensor that the kernel must fill."""
 
     expected: torch.Tensor
-    start: float | None = None  # what it holds before the launch; None for torch.empty
+    start: float | torch.Tensor | None = (
+        None  # what it holds before the launch; None for torch.empty
+    )
     rtol: float = 0
     atol: float = 0
 
     def allocate(self, device: str) -> torch.Tensor:
         tensor = torch.empty(self.expected.shape, dtype=self.expected.dtype, device=device)
-        return tensor if self.start is None else tensor.fill_(self.start)
+        return tensor if self.start is None else tensor.copy_(torch.as_tensor(self.start))
 
     def wrong(self, got: torch.Tensor) -> torch.Tensor:
         """True where `got` is not the expected value. A NaN is always wrong."""
@@ -34,7 +37,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Case:
-    grid: tuple[int, ...]
+    grid: tuple[int, ...] | Callable[[Sizes], tuple[int, ...]]  # or from an autotuner's choice
     arguments: Mapping[str, Any]  # by the names of the starter's parameters
 
     @property
@@ -60,8 +63,21 @@ class Case:
         """Run `kernel`, which calls our parameters `names`, and return its tensors afterwards."""
         tensors = {name: _copy_with_strides(x, device) for name, x in self.inputs.items()}
         tensors |= {name: output.allocate(device) for name, output in self.outputs.items()}
-        kernel[self.grid](**{names[n]: tensors.get(n, v) for n, v in self.arguments.items()})
+
+        def grid(given: Sizes) -> tuple[int, ...]:
+            chosen = {ours: given[theirs] for ours, theirs in names.items()}
+            return self.grid(chosen) if callable(self.grid) else self.grid
+
+        kernel[grid](**{names[n]: tensors.get(n, v) for n, v in self.arguments.items()})
         return tensors
+
+
+@dataclass(frozen=True)
+class FullSize:
+    """A case that is too large for memory, of which a spot check runs a few programs."""
+
+    sizes: Sizes
+    is_right: Callable[[Sizes, Launch], bool]  # going by addresses, as there are no values
 
 
 def every(**values: Iterable[Any]) -> tuple[Sizes, ...]:

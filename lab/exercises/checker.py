@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from lab.analysis.diagnosis import likely_cause
-from lab.analysis.tracing.limits import TooLarge
 from lab.exercises.answers import UnusableAnswer, as_kernel, match_parameters
 from lab.exercises.attempt import Attempt
-from lab.exercises.cases import Case, Sizes, draw_case, smallest_first
+from lab.exercises.cases import Case, Sizes, describe, draw_case
+from lab.exercises.draws import ABSENT, Draw
 from lab.exercises.labour import MANY_PROGRAMS, lane_by_lane, unshared_work
 from lab.exercises.problem import Problem
 
@@ -43,20 +43,17 @@ class Verdict:
 def check(exercise: Problem, answer: object) -> Verdict:
     try:
         kernel = as_kernel(answer, exercise.name)
-        names = match_parameters(kernel, as_kernel(exercise.starter, exercise.name))
+        names = match_parameters(kernel, exercise.model)
         return _judge(exercise, partial(Attempt.run, kernel, names))
     except UnusableAnswer as error:
         return Verdict(exercise, False, str(error))
-    except TooLarge:
-        message = "Your kernel makes far more accesses than this small case needs. Check its loops."
-        return Verdict(exercise, False, message)
 
 
 def _judge(exercise: Problem, run: Callable[..., Attempt]) -> Verdict:
     def refuse(attempt: Attempt, why: str, view: str | None = None) -> Verdict:
         return Verdict(exercise, False, f"With {attempt.setting}: {why}", attempt, view)
 
-    cases = smallest_first(exercise.make_case, exercise.sizes)
+    cases = exercise.cases
     right: list[Attempt] = []
     for attempt in _attempts(run, cases):
         if mistake := attempt.mistake():
@@ -70,6 +67,15 @@ def _judge(exercise: Problem, run: Callable[..., Attempt]) -> Verdict:
         if attempt.launch.programs >= MANY_PROGRAMS and (why := unshared_work(attempt.launch)):
             return refuse(attempt, why, "tiling")
         right.append(attempt)
+
+    if full := exercise.full_size:
+        case = exercise.make_case(Draw(1, ABSENT), **full.sizes)
+        if misdeed := (attempt := run(full.sizes, case)).misdeed():
+            return refuse(attempt, misdeed)
+        if not full.is_right(full.sizes, attempt.launch):
+            return refuse(
+                attempt, "some elements are left out, or come from the wrong place.", "masks"
+            )
 
     remarks = [f"Right in all {len(right)} cases, with no findings."]
     for budget in exercise.budgets:
@@ -95,7 +101,8 @@ def _attempts(
     yield from itertools.starmap(run, cases)
     is_float = any(x.is_floating_point() for x in cases[0][1].inputs.values())
     garbage = itertools.cycle(FLOAT_GARBAGE if is_float else INTEGER_GARBAGE)
-    yield from (run(sizes, case, next(garbage)) for sizes, case in cases if case.is_small)
+    small = {describe(sizes): (sizes, case) for sizes, case in cases if case.is_small}
+    yield from (run(*pair, next(garbage)) for pair in small.values())
 
 
 def _makes_a_good_example(case: Case) -> bool:

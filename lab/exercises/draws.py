@@ -15,6 +15,7 @@ FAR = "values near 10,000"
 FAR_BELOW = "values near -1,000"
 SPREAD = "values hundreds apart"
 HUGELY_NEGATIVE = "hugely negative values"
+ABSENT = "no values, as meta tensors take no memory"
 
 _MOST = torch.finfo(torch.float32).max
 
@@ -50,6 +51,8 @@ class Draw:
         self._generator = torch.Generator().manual_seed(seed)
 
     def floats(self, *shape: int) -> torch.Tensor:
+        if self.values == ABSENT:
+            return torch.empty(shape, device="meta")
         x = 4 * torch.randn(shape, generator=self._generator, dtype=torch.float32)
         if self.values in _FLOATS:
             return _FLOATS[self.values](x)

@@ -4,9 +4,12 @@ import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+from lab.exercises.answers import as_kernel
 from lab.exercises.budgets import Budget
-from lab.exercises.cases import Case, Sizes
+from lab.exercises.cases import Case, FullSize, Sizes, smallest_first
 
 _IMPORTS = "import triton\nimport triton.language as tl\n\n"
 
@@ -20,6 +23,7 @@ class Problem:
     make_case: Callable[..., Case]  # takes a Draw, then one of `sizes` as keywords
     sizes: tuple[Sizes, ...]
     budgets: tuple[Budget, ...] = ()
+    full_size: FullSize | None = None
 
     def __post_init__(self) -> None:
         for field in ("starter", "solution"):
@@ -28,6 +32,15 @@ class Problem:
     @property
     def name(self) -> str:
         return re.findall(r"def (\w+)", self.starter)[0]
+
+    @cached_property
+    def model(self) -> Any:
+        """The starter as a kernel: an answer must take the same arguments."""
+        return as_kernel(self.starter, self.name)
+
+    @cached_property
+    def cases(self) -> list[tuple[Sizes, Case]]:
+        return smallest_first(self.make_case, self.sizes)
 
     def __repr__(self) -> str:
         brief = [f"{self.name}: {self.task}", *map(str, self.budgets)]

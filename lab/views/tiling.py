@@ -38,7 +38,8 @@ def tiling_view(launch: Launch, program: int = 0, clickable: bool = False) -> li
     if any((raster.values == SEVERAL).any() for raster in rasters):
         legend.append(theme.swatch("shared by others", OTHERS_COLOUR))
     if any((raster.values == 0).any() for raster in rasters):
-        legend.append(theme.swatch("untouched", theme.EMPTY))
+        blank_means = "untouched" + " by the programs that ran" * (launch.sampled is not None)
+        legend.append(theme.swatch(blank_means, theme.EMPTY))
     subtitle = f"{_grid(launch)} Hover for index, program and lane."
     subtitle += " Click to pick a program." * clickable
     if any(((each.values >= FIRST_PALE) & (each.values < FIRST_SHADE)).any() for each in rasters):

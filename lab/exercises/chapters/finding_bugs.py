@@ -2,10 +2,33 @@
 
 import math
 
-from triton import cdiv
+import numpy as np
+from triton import cdiv, next_power_of_2
 
-from lab.exercises.cases import SHAPES, SHORT_VECTORS, VECTORS, Case, Output, every, vectors_of
-from lab.exercises.draws import EQUAL, EXTREME, HUGE, LOWEST, NEGATIVE, TINY, Draw
+from lab.analysis.tracing.trace import Launch
+from lab.exercises.cases import (
+    SHAPES,
+    SHORT_VECTORS,
+    VECTORS,
+    Case,
+    FullSize,
+    Output,
+    Sizes,
+    every,
+    vectors_of,
+)
+from lab.exercises.draws import (
+    EQUAL,
+    EXTREME,
+    FAR_BELOW,
+    HUGE,
+    HUGELY_NEGATIVE,
+    LOWEST,
+    NEGATIVE,
+    SPREAD,
+    TINY,
+    Draw,
+)
 from lab.exercises.exercise import Exercise
 
 
@@ -156,4 +179,156 @@ REPAIR_LEAKY_RELU = Exercise(
     sizes=VECTORS + vectors_of(TINY, HUGE),
 )
 
-EXERCISES = (REPAIR_TRANSPOSE, REPAIR_LARGEST, REPAIR_RUNNING_TOTAL, REPAIR_LEAKY_RELU)
+
+def _column_case(draw: Draw, rows: int, cols: int, BLOCK: int) -> Case:
+    x = draw.floats(rows, cols)
+    arguments = {"x_ptr": x, "out_ptr": Output(x[:, 0]), "rows": rows, "cols": cols, "BLOCK": BLOCK}
+    return Case((cdiv(rows, BLOCK),), arguments)
+
+
+def _copies_the_column(sizes: Sizes, launch: Launch) -> bool:
+    """Or a mask that switches off the lanes that wrap would pass for a repair."""
+    loaded, stored = (
+        np.unique(np.concatenate([launch.touches(name, [kind]).offsets for name in launch.tensors]))
+        for kind in ("load", "store")
+    )
+    whole_blocks = len(launch.sampled or ()) - 1
+    return len(stored) >= whole_blocks * sizes["BLOCK"] and np.array_equal(
+        loaded, stored * sizes["cols"]
+    )
+
+
+REPAIR_OVERFLOW = Exercise(
+    task="This kernel copies the first column of the contiguous rows × cols matrix x to out. It "
+    "passes every small test, and crashes when x has billions of elements. Repair it.",
+    starter="""
+        @triton.jit
+        def repair_overflow(x_ptr, out_ptr, rows, cols, BLOCK: tl.constexpr):
+            row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            x = tl.load(x_ptr + row * cols, mask=row < rows)
+            tl.store(out_ptr + row, x, mask=row < rows)
+        """,
+    solution="""
+        @triton.jit
+        def repair_overflow(x_ptr, out_ptr, rows, cols, BLOCK: tl.constexpr):
+            row = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+            x = tl.load(x_ptr + row * cols, mask=row < rows)
+            tl.store(out_ptr + row, x, mask=row < rows)
+        """,
+    hints=(
+        "`row` and `cols` are 32-bit integers, and so is their product. What is the largest that "
+        "it can be?",
+        "`.to(tl.int64)` widens a number. After the multiplication is too late: the top bits "
+        "have gone by then.",
+        "Widen where the index begins, with `tl.program_id(0).to(tl.int64)`, and all that is "
+        "computed from it is wide too.",
+    ),
+    make_case=_column_case,
+    sizes=every(rows=(1, 5, 11, 70), cols=(2, 3), BLOCK=(4, 32))
+    + every(rows=(2100,), cols=(5,), BLOCK=(2048,)),
+    # Past 2^32 as well, so that unsigned offsets will not do.
+    full_size=FullSize({"rows": 100_000, "cols": 50_000, "BLOCK": 128}, _copies_the_column),
+)
+
+
+def _masked_softmax_case(draw: Draw, rows: int, cols: int) -> Case:
+    x = draw.floats(rows, cols)
+    x[draw.integers(0, 3, rows, cols) == 0] = -math.inf
+    x[1::3] = -math.inf
+    out = Output(x.softmax(1).nan_to_num(0), rtol=1e-4, atol=1e-7)
+    return Case((rows,), {"x_ptr": x, "out_ptr": out, "cols": cols, "BLOCK": next_power_of_2(cols)})
+
+
+REPAIR_NAN = Exercise(
+    task="Program r writes the softmax of row r of the contiguous matrix x, where minus infinity "
+    "marks an element to leave out. A row with nothing left should come out as zeros, but it "
+    "comes out as NaN. Repair it.",
+    starter="""
+        @triton.jit
+        def repair_nan(x_ptr, out_ptr, cols, BLOCK: tl.constexpr):
+            col = tl.arange(0, BLOCK)
+            at, inside = tl.program_id(0) * cols + col, col < cols
+            x = tl.load(x_ptr + at, mask=inside, other=-float("inf"))
+            largest = tl.max(x)
+            weights = tl.exp(x - largest)
+            total = tl.sum(weights)
+            tl.store(out_ptr + at, weights / total, mask=inside)
+        """,
+    solution="""
+        @triton.jit
+        def repair_nan(x_ptr, out_ptr, cols, BLOCK: tl.constexpr):
+            col = tl.arange(0, BLOCK)
+            at, inside = tl.program_id(0) * cols + col, col < cols
+            x = tl.load(x_ptr + at, mask=inside, other=-float("inf"))
+            largest = tl.max(x)
+            weights = tl.exp(x - tl.where(largest == -float("inf"), 0.0, largest))
+            total = tl.sum(weights)
+            tl.store(out_ptr + at, weights / tl.where(total == 0, 1.0, total), mask=inside)
+        """,
+    hints=(
+        "In such a row, `largest` is minus infinity too. What is `x - largest`?",
+        "Subtract 0 in that row, chosen with `tl.where`. Its weights are then all 0.",
+        "Mending the first NaN uncovers a second, 0 / 0. Divide by 1 where `total` is 0.",
+    ),
+    make_case=_masked_softmax_case,
+    sizes=every(rows=(3, 20), cols=(3, 4, 7, 37))
+    + every(rows=(20,), cols=(1,))
+    + every(rows=(4,), cols=(11,), values=(SPREAD, FAR_BELOW, HUGELY_NEGATIVE))
+    + every(rows=(3,), cols=(2500,)),
+)
+
+
+def _accumulate_case(draw: Draw, n: int) -> Case:
+    x, y = draw.floats(n), draw.floats(n)
+    arguments = {"x_ptr": x, "y_ptr": Output(x + y, start=y), "n": n}
+    return Case(lambda chosen: (cdiv(n, chosen["BLOCK"]),), arguments)
+
+
+REPAIR_AUTOTUNE = Exercise(
+    task="This kernel adds the n elements of x to those of y, in place. On a GPU, the first call "
+    "for each n leaves y far too large, and later calls are right. Repair it, and keep both "
+    "configs.",
+    starter="""
+        @triton.autotune(
+            configs=[triton.Config({"BLOCK": 32}), triton.Config({"BLOCK": 128})],
+            key=["n"],
+        )
+        @triton.jit
+        def repair_autotune(x_ptr, y_ptr, n, BLOCK: tl.constexpr):
+            index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            x = tl.load(x_ptr + index, mask=index < n)
+            y = tl.load(y_ptr + index, mask=index < n)
+            tl.store(y_ptr + index, x + y, mask=index < n)
+        """,
+    solution="""
+        @triton.autotune(
+            configs=[triton.Config({"BLOCK": 32}), triton.Config({"BLOCK": 128})],
+            key=["n"],
+            restore_value=["y_ptr"],
+        )
+        @triton.jit
+        def repair_autotune(x_ptr, y_ptr, n, BLOCK: tl.constexpr):
+            index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            x = tl.load(x_ptr + index, mask=index < n)
+            y = tl.load(y_ptr + index, mask=index < n)
+            tl.store(y_ptr + index, x + y, mask=index < n)
+        """,
+    hints=(
+        "The kernel's body is right. To find the fastest config, the autotuner runs each of them "
+        "many times. On which tensors?",
+        "`triton.autotune` can put an argument back after each trial: `reset_to_zero` clears it, "
+        "and `restore_value` gives it its old values. Which does y need?",
+    ),
+    make_case=_accumulate_case,
+    sizes=every(n=(3, 32, 203, 2100)),
+)
+
+EXERCISES = (
+    REPAIR_TRANSPOSE,
+    REPAIR_LARGEST,
+    REPAIR_RUNNING_TOTAL,
+    REPAIR_LEAKY_RELU,
+    REPAIR_OVERFLOW,
+    REPAIR_NAN,
+    REPAIR_AUTOTUNE,
+)

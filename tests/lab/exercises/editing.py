@@ -16,8 +16,8 @@ def edited(name, *changes):
 
 def split(name):
     """The solution up to the end of its `def` line, and its body."""
-    heading, body = lab.EXERCISES[name].solution.split("):\n", 1)
-    return heading + "):\n", textwrap.dedent(body)
+    heading, body = lab.EXERCISES[name].solution.split("constexpr):\n", 1)
+    return heading + "constexpr):\n", textwrap.dedent(body)
 
 
 def rewritten(name, body):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import lab
-from lab.exercises.answers import as_kernel
+from lab.exercises.answers import as_kernel, match_parameters
 from lab.exercises.cases import smallest_first
 
 each_exercise = pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
@@ -21,9 +21,10 @@ def test_the_solution_passes(exercise):
 @each_exercise
 def test_the_solution_is_right_on_the_gpu(exercise):
     kernel = as_kernel(exercise.solution, exercise.name)
+    names = match_parameters(kernel, exercise.model)
     sizes = [*exercise.sizes, *(budget.sizes for budget in exercise.budgets)]
     for size, case in smallest_first(exercise.make_case, sizes):
-        tensors = case.launch(kernel, {name: name for name in case.arguments}, "cuda")
+        tensors = case.launch(kernel, names, "cuda")
         for name, output in case.outputs.items():
             assert not output.wrong(tensors[name]).any(), (size, tensors[name], output.expected)
 

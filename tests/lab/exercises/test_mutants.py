@@ -66,6 +66,19 @@ EQUIVALENT = {
         ),
     },
     "repair_leaky_relu": {"0 / 4 is 0": ["x = tl.where(x <= 0, x / 4, x)"]},
+    "repair_nan": {
+        "minus infinity less any finite number is still minus infinity": [
+            f"weights = tl.exp(x - tl.where(largest == -float('inf'), {shift}, largest))"
+            for shift in (-1.0, 1.0)
+        ],
+        "nothing is below minus infinity, and no total is below 0": [
+            "weights = tl.exp(x - tl.where(largest <= -float('inf'), 0.0, largest))",
+            "tl.store(out_ptr + at, weights / tl.where(total <= 0, 1.0, total), mask=inside)",
+        ],
+        "0 / 2 is 0": [
+            "tl.store(out_ptr + at, weights / tl.where(total == 0, 2.0, total), mask=inside)"
+        ],
+    },
 }
 
 

@@ -81,6 +81,19 @@ NEAR_MISSES = [
     ("repair_running_total", "tl.cdiv(n, BLOCK)", "64", "n=601"),
     ("repair_running_total", "tl.cumsum(x)", "tl.cumsum(x.to(tl.float32))", "huge values"),
     ("repair_leaky_relu", "x < 0", "x < -1e-9", "tiny values"),
+    ("repair_overflow", ".to(tl.int64)", "", "cols=50000, BLOCK=128: overflow"),
+    ("repair_overflow", ".to(tl.int64)", "", "row * cols", "(row * cols).to(tl.int64)", "overflow"),
+    ("repair_overflow", "tl.int64", "tl.uint32", "cols=50000"),
+    ("repair_overflow", "row < rows", "(row < rows) & (row * cols < 2**31)", "left out"),
+    ("repair_overflow", "row * cols", "row * cols % 2**31", "the wrong place"),
+    ("repair_nan", "tl.where(total == 0, 1.0, total)", "total", "is nan, but should be 0"),
+    ("repair_nan", "largest = ", "x = tl.maximum(x, -1e9)\n    largest = ", "should be 0"),
+    ("repair_nan", f"tl.where(largest == {PADDING}, 0.0, largest)", "max(largest, -1e9)", "hugely"),
+    ("repair_autotune", 'restore_value=["y_ptr"]', 'restore_value=["x_ptr"]', "autotune"),
+    ("repair_autotune", "restore_value", "reset_to_zero", "use restore_value"),
+    ("repair_autotune", '"y_ptr"', '"y"', "raised"),
+    ("repair_autotune", ', triton.Config({"BLOCK": 128})', "", "two configs or more"),
+    ("repair_autotune", "program_id(0) * BLOCK", "program_id(0) * 32", "BLOCK=128"),
     ("fused_softmax", SOFTMAX, "x", "should be"),
     ("fused_softmax", SOFTMAX, "x - tl.sum(tl.where(inside, x, 0)) / cols", "hundreds apart"),
     ("fused_softmax", SOFTMAX, "x - tl.maximum(tl.max(x), 0)", "should be"),
@@ -96,6 +109,7 @@ def test_a_near_miss_fails_and_says_why(miss):
     assert said in verdict.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in lab.EXERCISES if name != "repair_running_total"])
 def test_one_program_may_not_do_the_work_of_all(name):
     body = textwrap.indent(re.sub(r"tl.program_id\((.)\)", r"p\1", split(name)[1]), " " * 12)

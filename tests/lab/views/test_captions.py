@@ -156,3 +156,9 @@ def test_one_masked_lane_is_not_none():
 )
 def test_a_share_is_never_rounded_to_none_or_all(share, text):
     assert theme.percent(share) == text
+
+
+def test_a_spot_check_does_not_call_the_rest_of_a_tensor_untouched():
+    (launch,) = lab.spot_check(double, torch.ones(3200)).launches
+    names = [trace.get("name") for trace in figures(tiling_view(launch))[0]["data"]]
+    assert "untouched by the programs that ran" in names
