@@ -200,7 +200,16 @@ def _for(frame: Frame, op: Op, *operands: Held) -> Running:
             "Make the step positive. Only a step that is known at compile time may be negative.",
         )
     distance = view(stop).astype(np.float64) - view(start)
-    looping = _Looping(frame, op, int(np.ceil(distance / np.maximum(view(step), 1)).max()))
+    trips = np.ceil(distance / np.maximum(view(step), 1))
+    if (wraps := view(start) + trips * view(step) > np.iinfo(view(start).dtype).max).any():
+        raise frame.fault(
+            "overflow",
+            op,
+            wraps,
+            "would never leave this loop: after the last turn, its counter wraps around.",
+            "Give the range a 64-bit bound, as in range(start, n.to(tl.int64), step).",
+        )
+    looping = _Looping(frame, op, int(trips.max()))
     _, stop_name, step_name = op.operands[:3]
     values: Sequence[Held] = [start, *operands[3:]]
     most_turns, earlier = frame.batch.run.observer.most_turns, values

@@ -29,6 +29,10 @@ from lab.executor.internals.launchers import run_config
 
 MOST_CONFIGS = 32
 MOST_LANES = 1 << 28  # of all the trial runs of a trace
+_WIDEN_THE_KEY = (
+    "This launch prunes that config, but an earlier one with the same key may have chosen it. "
+    "Add whatever early_config_prune looks at to the autotuner's key."
+)
 
 # Traces a call apart from the trace that is under way, with these checks.
 Observe = Callable[[Callable[[], Any], Sequence[Check]], Trace]
@@ -47,7 +51,8 @@ class Autotuning:
     def __init__(self) -> None:
         self.tunings: list[Tuning] = []
         self.findings: list[Finding] = []  # not yet reported
-        self._usable: dict[Hashable, tuple[Any, list[Any]]] = {}  # the tuner keeps its id taken
+        self._offered: dict[Hashable, tuple[Any, list[Any]]] = {}  # the tuner keeps its id taken
+        self._unfit: dict[Hashable, list[Any]] = {}
         self._lanes = 0
 
     def usable(
@@ -59,27 +64,35 @@ class Autotuning:
         kwargs: Mapping[str, Any],
     ) -> list[Any]:
         """The configs, less those that turned out to be unfit for the card."""
-        if len(configs) == 1:
-            return configs
         named = autotuners.named_arguments(tuner, args, kwargs)
-        key = autotuners.tuning_key(tuner, named), *(x.shape for x in tensors_in(named))
-        if key not in self._usable:
+        tuning_key = autotuners.tuning_key(tuner, named)
+        # A GPU chooses once for a key, perhaps among configs that this launch would have pruned.
+        _, offered = self._offered.setdefault(tuning_key, (tuner, configs))
+        inherited = [old for old in offered if all(vars(old) != vars(new) for new in configs)]
+        if len(configs) == 1 and not inherited:
+            return configs
+        key = tuning_key, len(inherited), *(x.shape for x in tensors_in(named))
+        if key not in self._unfit:
             try:
                 trials = _Trials(observe, tuner, args, kwargs)
             except Fault:  # about an argument, which the launch itself will meet again
                 return configs
-            self._usable[key] = tuner, self._try_all(trials, configs)
-        unfit = set(map(id, self._usable[key][1]))
+            self._unfit[key] = self._try_all(trials, configs, inherited)
+        unfit = set(map(id, self._unfit[key]))
         return [config for config in _by_interest(configs) if id(config) not in unfit] or configs
 
-    def _try_all(self, trials: "_Trials", configs: list[Any]) -> list[Any]:
+    def _try_all(self, trials: "_Trials", configs: list[Any], inherited: list[Any]) -> list[Any]:
         checked = 0
         for config in _by_interest(configs)[:MOST_CONFIGS]:
             if self._lanes + trials.lanes > MOST_LANES:
                 break
             checked += trials.check(config)
+        own = len(trials.findings)
+        for config in inherited[:MOST_CONFIGS]:
+            trials.check(config)
         self._lanes += trials.lanes
-        self.findings += trials.findings
+        self.findings += trials.findings[:own]
+        self.findings += [replace(f, remedy=_WIDEN_THE_KEY) for f in trials.findings[own:]]
         self.tunings.append(Tuning(trials.name, checked, len(configs), len(trials.unfit)))
         return trials.unfit
 

@@ -16,13 +16,16 @@ _LAST_PLACES = {"float64": 2**-50, "float32": 2**-21, "float16": 2**-9, "bfloat1
 def between_configs(a: Output, b: Output, launches: tuple[Launch, Launch]) -> np.ndarray:
     """The offsets at which they differ by more than two sound configs could."""
     launch, name = launches[0], a.buffer.name
-    tolerance = max(_tolerance(tensor.dtype) for tensor in launch.tensors.values())
-    tolerance = max(tolerance, _OF_A_DOT * bool(launch.arithmetic.dot)) * (
-        a.after.dtype.kind == "f"
-    )
+    tolerance_of_floats = max(_tolerance(tensor.dtype) for tensor in launch.tensors.values())
+    tolerance_of_floats = max(tolerance_of_floats, _OF_A_DOT * bool(launch.arithmetic.dot))
+    tolerance = tolerance_of_floats if a.after.dtype.kind == "f" else 0
     offsets = np.flatnonzero(_differ(a.after, b.after, tolerance, _noise(launch, name)))
     if not len(offsets):
         return offsets
+    if tolerance_of_floats and a.after.dtype.kind in "iu" and len(offsets) < len(a.after) / 100:
+        steps = a.after[offsets].astype(np.int64) - b.after[offsets]
+        if a.after.itemsize == 1 and (np.abs(steps) == 1).all():  # quantised, and near a tie
+            return offsets[:0]
     # Tickets decide who writes where, and the counters that give them out count programs.
     counters = {x.tensor for x in launch.accesses if x.kind == "atomic" and x.result_used}
     if name in counters or (

@@ -108,3 +108,15 @@ def test_past_the_limit_it_says_how_many_and_prefers_those_that_differ():
 def test_arguments_to_restore(body, needs):
     trace = lab.trace(kernel_with(body)[(5,)], floats(0, N), torch.zeros(N), N, 64)
     assert arguments_to_restore(trace.launches[0]) == needs
+
+
+@pytest.mark.parametrize(("key", "kinds"), [([], ["autotune"]), (["n"], [])])
+def test_a_choice_is_reused_by_later_launches_with_the_same_key(key, kinds):
+    def long_enough(configs, named, **_):
+        return [config for config in configs if config.kwargs["BLOCK"] >= named["n"]]
+
+    configs = [triton.Config({"BLOCK": block}) for block in (64, 512)]
+    tuned = triton.autotune(configs, key, {"early_config_prune": long_enough})(kernel_with(COPY))
+    trace = lab.trace(lambda: [tuned[(1,)](floats(0, n), torch.zeros(n), n) for n in (9, N)])
+    assert [finding.kind for finding in trace.findings] == kinds
+    assert all("key" in finding.remedy for finding in trace.findings)

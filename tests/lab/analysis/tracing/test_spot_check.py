@@ -31,6 +31,7 @@ def spot_check(body, programs=ROWS, x=None):
         ("size = rows * pitch\ntl.store(x_ptr + wide, 1.0, wide < size)", 5, ROWS),
         ("size = rows * pitch\nfor i in range(0, size, 1024):\n    pass", 5, 1),
         ("at = cols\nfor _ in range(rows):\n    tl.load(x_ptr + at)\n    at += pitch", 8, 1),
+        ("for i in range(0, rows + 2145386000, pitch):\n    tl.load(x_ptr + i)", 5, 1),
         ("label = tl.load(index_ptr + row)\ntl.load(x_ptr + row * pitch + label)", 6, ROWS),
     ],
 )
