@@ -101,12 +101,12 @@ def measure(workload: str, n: int) -> dict[str, float]:
     """In this process: by the interpreter if it is switched on, and by lab.trace if not."""
 
     def run(launch: Launcher) -> float:
-        start = time.perf_counter()
+        start = time.process_time()
         if os.environ.get("TRITON_INTERPRET"):
             launch()
         elif findings := lab.trace(launch).findings:
             raise RuntimeError(str(findings[0]))
-        return time.perf_counter() - start
+        return time.process_time() - start
 
     run(launcher(workload, 6400))  # compiles
     launch, before = launcher(workload, n), resident_megabytes("VmRSS")

@@ -63,7 +63,8 @@ class Barriers:
 
     def _reached(self, starts: set[int], pattern: re.Pattern[str]) -> set[tuple[int, bool, bool]]:
         """Each instruction, with whether the way there met a barrier, and whether it went back."""
-        waiting, reached = [(start, False, False) for start in starts], set()
+        waiting = [(start, False, False) for start in starts]
+        reached: set[tuple[int, bool, bool]] = set()
         while waiting:
             at, barrier, turned = waiting.pop()
             barrier = barrier or bool(pattern.match(self._opcodes[at]))

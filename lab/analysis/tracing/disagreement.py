@@ -71,7 +71,9 @@ def _differ(a: np.ndarray, b: np.ndarray, tolerance: float, noise: float = 0) ->
     # Entries near zero are judged by the typical one, which a sentinel such as -1e30 cannot move.
     sizes = np.abs(a[np.isfinite(a) & (a != 0)], dtype=np.float64)
     allowed = tolerance * np.median(sizes) + noise if len(sizes) else noise
-    return ~np.isclose(*(x.astype(np.float64) for x in (a, b)), tolerance, allowed, equal_nan=True)
+    return ~np.isclose(
+        a.astype(np.float64), b.astype(np.float64), tolerance, allowed, equal_nan=True
+    )
 
 
 def _is_laid_out_by_config(

@@ -1,5 +1,6 @@
 """Lets a launch be run several times from the same memory, and keeps what each run wrote."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -66,7 +67,7 @@ def _extent(buffer: Buffer) -> Extent:
 
 
 def _kept(buffer: Buffer) -> np.ndarray:
-    is_huge = min(buffer.span, np.prod(buffer.shape)) > MOST_ELEMENTS
+    is_huge = min(buffer.span, math.prod(buffer.shape)) > MOST_ELEMENTS
     return buffer.bytes[:START_OF_HUGE] if is_huge else buffer.bytes
 
 

@@ -5,18 +5,15 @@ compiled if a program comes back to an address in a way that could involve two t
 """
 
 import bisect
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from lab.analysis.compiler.barriers import Barriers
-from lab.analysis.compiler.report import MemorySite
 from lab.analysis.tracing.launch_log import LaunchLog
 from lab.analysis.tracing.regions import Region, written_regions
-from lab.analysis.tracing.reruns import compiled_forms, report_of
 from lab.analysis.tracing.stored_values import KeepsStoredValues
+from lab.analysis.tracing.threads import Reduction, Threads
 from lab.analysis.tracing.trace import Access, Finding, Launch
 from lab.executor import (
     VERBS,
@@ -32,7 +29,6 @@ from lab.executor import (
     name_program,
 )
 from lab.executor.cards import WARP_SIZE
-from lab.executor.source import Site
 
 # Programs run the same code, so some stand for all: as many as have this many lanes between them,
 SEARCHED_LANES = 1 << 16
@@ -48,7 +44,7 @@ class RacesBetweenThreads(KeepsStoredValues):
         super().began(log)
         self._module = log.call.compiled.plan.module
         self._barriers: list[tuple[int, np.ndarray]] = []  # tl.debug_barrier: when, and who
-        self._reductions: list[tuple[int, np.ndarray, Site | None]] = []  # likewise, and where
+        self._reductions: list[Reduction] = []
         self._ops: dict[int, Op] = {}  # by Access.instruction
 
     def watched(self) -> Mapping[str, Watcher]:
@@ -76,7 +72,7 @@ class RacesBetweenThreads(KeepsStoredValues):
                 lines = frozenset(end.site.line for end in ends)
                 if lines in findings or len(findings) == MOST_FINDINGS:
                     continue
-                threads = threads or _Threads(launch, self._reductions)
+                threads = threads or Threads(launch, self._reductions)
                 if (racing := threads.racing(earlier, later)).any():
                     findings[lines] = _finding(
                         launch, number, region, earlier[racing], later[racing]
@@ -198,64 +194,6 @@ def _in_one_thread(
     is_one_each = len(a.block) == 1 and a.block[0] <= launch.warps * WARP_SIZE
     alike = a.block == b.block and (b.kind == "store" or is_one_each)
     return np.asarray((lanes == others) & (alike | (lanes == 0)))
-
-
-class _Threads:
-    """What the compiled kernel says about a launch's accesses."""
-
-    def __init__(
-        self, launch: Launch, reductions: Sequence[tuple[int, np.ndarray, Site | None]]
-    ) -> None:
-        report, self._launch, self._reductions = report_of(launch), launch, reductions
-        self._barriers = Barriers(report.ptx)
-        firsts = {a.instruction: a for a in launch.accesses if not launch.tensors[a.tensor].shared}
-        sites = compiled_forms([firsts[i] for i in sorted(firsts)], report.sites)
-        self._sites = {i: site for i, site in sites.items() if self._barriers.knows(site)}
-        self._holders: dict[MemorySite, np.ndarray] = {}
-        self._meetings: dict[tuple[int, bool], np.ndarray] = {}
-
-    def racing(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        start, end = (int(touch["position"][0]) for touch in (first, second))
-        a, b = (self._sites.get(self._launch.accesses[i].instruction) for i in (start, end))
-        if a is None or b is None or a.layout is None or b.layout is None:
-            return np.zeros(len(first), bool)
-        mine, theirs = self._threads(a)[first["lane"]], self._threads(b)[second["lane"]]
-        # Two first lanes are suspects only where every warp loads its own copy of a scalar.
-        copies = (first["lane"] == 0) & (second["lane"] == 0)
-        racing = (mine != theirs) | copies
-        one_warp = (mine // WARP_SIZE == theirs // WARP_SIZE) & ~copies
-        for program, near in set(
-            zip(first["program"][racing].tolist(), one_warp[racing].tolist(), strict=True)
-        ):
-            met = self._meetings_of(program, near)
-            if met[end] > met[start] or self._barriers.lie_between(a, b, near):
-                racing &= (first["program"] != program) | (one_warp != near)
-        return np.asarray(racing)
-
-    def _threads(self, site: MemorySite) -> np.ndarray:
-        if site not in self._holders and site.layout is not None:
-            warp, thread, _ = site.layout.holders() if site.shape else (0, 0, 0)
-            self._holders[site] = np.ravel(warp * WARP_SIZE + thread)
-        return self._holders[site]
-
-    def _meetings_of(self, program: int, one_warp: bool) -> np.ndarray:
-        """By position, how often the program's threads have met so far."""
-        if (program, one_warp) not in self._meetings:
-            accesses = self._launch.accesses
-            own = [
-                (position, self._sites[access.instruction])
-                for position, access in enumerate(accesses)
-                if access.instruction in self._sites and program in access.programs
-            ]
-            met = np.zeros(len(accesses) + 1, np.int64)
-            for (_, site), (position, following) in itertools.pairwise(own):
-                met[position] = self._barriers.lie_between(site, following, one_warp)
-            # The code alone cannot tell that a loop or a branch around a reduction was entered.
-            for position, programs, where in self._reductions:
-                if where and program in programs:
-                    met[position] += self._barriers.are_in(where.place, one_warp)
-            self._meetings[program, one_warp] = np.cumsum(met)
-        return self._meetings[program, one_warp]
 
 
 def _finding(
