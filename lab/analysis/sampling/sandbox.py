@@ -97,6 +97,7 @@ class Sandbox(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = self.adopt((args, kwargs or {}))
+        is_meta = kwargs.get("device") == _META
         if kwargs.get("device") is not None:
             kwargs = {**kwargs, "device": _CPU}
         if op.namespace != "aten":
@@ -114,6 +115,8 @@ class Sandbox(TorchDispatchMode):
         ):
             return op(*args, **kwargs)
         result = self._compute(op, op.overloadpacket.__name__, args, kwargs)
+        if is_meta and op.overloadpacket.__name__.startswith(_ALLOCATORS):
+            self._origins[result.untyped_storage()] = "a meta tensor"  # which stands for an input
         if self._on_torch_op and (work := _work(op, args, kwargs, result)):
             self._on_torch_op(work)
         return result

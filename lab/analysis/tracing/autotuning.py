@@ -197,6 +197,9 @@ class _Trials:
         config, (zeroed, restored) = run.config, autotuners.zeroed_and_restored(self._tuner)
         if config.pre_hook in self._hooks:
             return []
+        # In a spot check, what a hook does to a large tensor is not computed.
+        if run.launch.sampled and (config.pre_hook or autotuners.has_own_hooks(self._tuner)):
+            return []
         if not (needs := arguments_to_restore(run.launch)) and not zeroed:
             return []
         self._hooks.append(config.pre_hook)

@@ -211,6 +211,8 @@ def _finding(
         f"{launch.warps} different threads do the two, and no barrier lies between them, so "
         "they can happen in either order."
     )
+    if first.block and (first.block, other) == (second.block, lane):
+        problem += " It is the same lane, but the compiler lays the two blocks out differently."
     remedy = "Put tl.debug_barrier() between the two, or keep the value in a variable."
     place = number, program, lane if second.block else None, int(later["position"][0])
     return Finding(

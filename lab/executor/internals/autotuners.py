@@ -25,6 +25,10 @@ def zeroed_and_restored(tuner: Any) -> tuple[list[str], list[str]]:
     return tuner.reset_to_zero, [] if tuner.user_defined_post_hook else tuner.restore_value
 
 
+def has_own_hooks(tuner: Any) -> bool:
+    return bool(tuner.user_defined_pre_hook or tuner.user_defined_post_hook)
+
+
 def run_trial(tuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """The last trial of a tuning, with the user's own hooks and none of Triton's."""
     named = named_arguments(tuner, args, kwargs) | config.all_kwargs()

@@ -2,6 +2,7 @@ import pickle
 
 import pytest
 import torch
+import triton
 
 import lab
 from tests.lab.executor.helpers import kernel_of
@@ -124,3 +125,20 @@ def test_a_narrow_index_overflows_at_any_size():
     kernel = kernel_of("x_ptr, i_ptr", "tl.load(x_ptr + tl.load(i_ptr) * 256)")
     trace = lab.trace(kernel[(1,)], torch.zeros(2**17), torch.tensor([257], dtype=torch.int16))
     assert "16 bits" in trace.findings[0].problem
+
+
+def test_an_empty_meta_tensor_stands_for_an_input():
+    copy = kernel_of("x_ptr, out_ptr", "tl.store(out_ptr, tl.load(x_ptr))")
+
+    def run():
+        x = torch.empty(2**32, device="meta")
+        copy[(1,)](x, torch.empty_like(x))
+
+    assert not lab.spot_check(run).findings
+
+
+def test_a_hook_that_zeroes_a_large_total_is_trusted():
+    configs = [triton.Config({}, n, pre_hook=lambda named: named["x_ptr"].zero_()) for n in (2, 4)]
+    add = kernel_of("x_ptr", "tl.atomic_add(x_ptr + tl.program_id(0), 1.0)")
+    trace = lab.spot_check(triton.autotune(configs, [])(add)[(99,)], torch.zeros(2**22))
+    assert not trace.findings and trace.tunings[0].checked == 2

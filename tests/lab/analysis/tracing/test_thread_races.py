@@ -63,3 +63,16 @@ def test_finding_names_both_lines_and_the_barrier():
     (race,) = findings_of(STORE + MIRROR)
     assert (race.line, race.other_site.line, race.tensor.name) == (5, 4, "x_ptr")
     assert "tl.debug_barrier()" in race.remedy
+
+
+@pytest.mark.parametrize(("dtype", "races"), [(torch.float32, 0), (torch.float16, 1)])
+def test_one_lane_may_belong_to_two_threads(dtype, races):
+    """Beside a load of eight halves to a thread, the floats are loaded by eights too."""
+    body = """
+        i = tl.arange(0, 2048)
+        for k in range(n):
+            tl.store(total_ptr + i, tl.load(total_ptr + i) + tl.load(x_ptr + k * 2048 + i))
+        """
+    x, total = torch.ones(8192, dtype=dtype), torch.zeros(2048)
+    findings = lab.trace(kernel_of("x_ptr, total_ptr, n", body)[(1,)], x, total, 2).findings
+    assert ["lays the two blocks out" in finding.problem for finding in findings] == [True] * races
