@@ -1,6 +1,7 @@
 """Sees each call of torch from Python, and makes tensors on the virtual card act as CUDA's do."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -25,20 +26,19 @@ _MIXERS = {
     *("is_same_size", "is_set_to", "_has_compatible_shallow_copy_type", "__set__", "tensor_split"),
     *("ctc_loss", "_pack_padded_sequence", "_pad_packed_sequence", "lstm", "gru", "result_type"),
 }
+_CPU_LACKS = re.compile("not implemented for '|from the 'CPU' backend")
 _INDEXERS = {"__getitem__", "__setitem__", "index_put", "index_put_"}  # take the host's indices
 
 
 class _Calls(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         machine, kwargs = current(), kwargs or {}
-        if machine is None:
+        if machine is None or (func in _QUICK and not args[0].is_cuda):
             return func(*args, **kwargs)
         tensors = list(tensors_among((*args, *kwargs.values())))
         if any(tensor.is_cuda for tensor in tensors):
             if func is not Tensor.cpu:
                 machine.meet_real_gpu()
-            return func(*args, **kwargs)
-        if func in _QUICK:
             return func(*args, **kwargs)
         outer, thread.unseen_on_card = thread.unseen_on_card, None
         try:
@@ -46,6 +46,11 @@ class _Calls(TorchFunctionMode):
                 return _SPECIAL[func](machine, func, *args, **kwargs)
             return _compute(machine, func, args, kwargs, tensors)
         except RuntimeError as error:
+            if _CPU_LACKS.search(str(error)) and any(map(is_on_card, tensors)):
+                error.add_note(
+                    "The virtual GPU runs torch's ops with their CPU code. If only CUDA's takes "
+                    "this, convert the tensor first, or run it on a real GPU."
+                )
             if "DefaultCPUAllocator" in str(error) and machine.strict:
                 raise torch.OutOfMemoryError(
                     "CUDA out of memory. The virtual GPU keeps its tensors in this machine's "
@@ -77,8 +82,10 @@ def run_backward(original: Call, roots: Any, grads: Any, *args: Any, **kwargs: A
 
 def run_script(original: Call, *args: Any, **kwargs: Any) -> Any:
     """TorchScript calls no Python."""
-    on_card = any(map(is_on_card, tensors_among((*args, *kwargs.values()))))
-    return _follow(original, args, kwargs, on_card)
+    tensors, result = list(tensors_among((*args, *kwargs.values()))), original(*args, **kwargs)
+    for holder in placement.new_holders(result, tensors) if any(map(is_on_card, tensors)) else ():
+        put_on_card(holder)
+    return result
 
 
 def push_saving_hooks(original: Call, pack: Call, *rest: Any) -> Any:
@@ -105,6 +112,8 @@ def _compute(
         if device is not None:
             real, on_card = moves.destination(machine, device)
             kwargs = {**kwargs, "device": real}
+        elif func is torch.tensor:  # a list of the card's numbers is still a list
+            on_card &= bool(args) and isinstance(args[0], Tensor)
         elif name in _MIXERS and places:
             on_card = places[0]
         elif machine.strict and on_card and not all(places):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from lab.executor.cards import KIB, MAX_WARPS_PER_PROGRAM, REGISTERS_PER_SM, WARP_SIZE, current_card
-from lab.executor.internals.driver import cuda_version
+from lab.executor.internals.driver import clocks, cuda_version
 from lab.executor.virtual import streams
 from lab.executor.virtual.machine import Machine, caller, cannot_imitate, seen_by_caller
 from lab.executor.virtual.moves import as_device, check_ordinal
@@ -57,6 +57,9 @@ def _properties(machine: Machine, device: Any = None) -> types.SimpleNamespace:
         is_multi_gpu_board=0,
         gcnArchName=card.name,
         uuid=uuid.UUID(int=0),
+        **dict(
+            zip(("clock_rate", "memory_clock_rate", "memory_bus_width"), clocks(), strict=False)
+        ),
     )
 
 
@@ -206,8 +209,9 @@ def install(patches: Patches) -> None:
     patches.replace_class(torch, "Event", _new_device_event)
     for name in (f"{kind}Tensor" for kind in _TYPES):
         patches.set(torch.cuda, name, _TensorType(getattr(torch.cuda, name)))
-    patches.callback(setattr, torch.version, "__class__", type(torch.version))
-    torch.version.__class__ = _Version
+    if not torch.backends.cuda.is_built():  # otherwise a real GPU may fill it in at any moment
+        patches.set(torch.cuda, "default_generators", (torch.default_generator,))
+    patches.set(torch.version, "__class__", _Version)
     patches.wrap(torch.serialization, "location_tag", _saved_location)
     patches.replace(torch.serialization, "default_restore_location", _restore)
 

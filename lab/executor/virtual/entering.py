@@ -1,6 +1,7 @@
 """The two ways onto a virtual machine: as on a real one, and with nothing refused."""
 
 import contextlib
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -23,7 +24,7 @@ Call = Callable[..., Any]
 
 _lock = threading.RLock()
 _users: set[Machine] = set()
-_patches = Patches()
+_applied = contextlib.ExitStack()
 
 
 def accepting_cuda(*arguments: Any) -> AbstractContextManager[None]:
@@ -45,13 +46,8 @@ def accepting_cuda(*arguments: Any) -> AbstractContextManager[None]:
 @contextlib.contextmanager
 def imitating_cuda(forecasts: Forecasts, tunes: bool) -> Iterator[None]:
     """Inside, this thread and those that it starts are on a machine with the current card."""
-    default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
     with driver.keeping_allocator(), _entered(Machine(True, Clock(forecasts)), tunes):
-        try:
-            yield
-        finally:
-            if getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None) is not default:
-                torch.set_default_device(default and default.device)
+        yield
 
 
 @contextlib.contextmanager
@@ -61,11 +57,24 @@ def _entered(machine: Machine, tunes: bool) -> Iterator[None]:
         with _lock:
             _users.add(machine)
             if len(_users) == 1:
-                _install()
+                _applied.enter_context(_patches().applied())
+                if "torch._dynamo" in sys.modules:
+                    _run_eagerly()
         thread.machine = machine
         undo.enter_context(hook.driving(Launches(machine, tunes, undo), machine.strict))
         undo.enter_context(calls.watching())
+        undo.callback(_restore_default_device, _default_device())
         yield
+
+
+def _default_device() -> torch.device | None:
+    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    return context and context.device
+
+
+def _restore_default_device(device: torch.device | None) -> None:
+    if _default_device() != device:
+        torch.set_default_device(device)
 
 
 def _leave(machine: Machine, outer: Machine | None) -> None:
@@ -73,26 +82,27 @@ def _leave(machine: Machine, outer: Machine | None) -> None:
     with _lock:
         _users.discard(machine)
         if not _users:
-            _patches.close()
+            _applied.close()
 
 
-def _install() -> None:
-    cuda.install(_patches)
-    libraries.install(_patches)
+@functools.cache
+def _patches() -> Patches:
+    patches = Patches()
+    cuda.install(patches)
+    libraries.install(patches)
     stand_in = driver.StandIn(hook.launch_bound)
     for owner, name, value in driver.replacements(lambda: current() and stand_in):
-        _patches.set(owner, name, value)
+        patches.set(owner, name, value)
     for owner, name, arguments_of in driver.BENCHMARKS:
-        _patches.replace(owner, name, _benchmark(arguments_of))
-    _patches.wrap(torch.autograd, "_engine_run_backward", _if_present(calls.run_backward))
+        patches.replace(owner, name, _benchmark(arguments_of))
+    patches.wrap(torch.autograd, "_engine_run_backward", _if_present(calls.run_backward))
     hooks = _if_present(calls.push_saving_hooks)
-    _patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", hooks)
+    patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", hooks)
     for script in torch.jit.ScriptFunction, torch.ScriptMethod:
-        _patches.wrap(script, "__call__", _if_present(calls.run_script))
-    _patches.wrap(threading.Thread, "start", _start_thread)
-    _patches.wrap(torch, "compile", _compile)
-    if "torch._dynamo" in sys.modules:
-        _run_eagerly()
+        patches.wrap(script, "__call__", _if_present(calls.run_script))
+    patches.wrap(threading.Thread, "start", _start_thread)
+    patches.wrap(torch, "compile", _compile)
+    return patches
 
 
 def _benchmark(arguments_of: Call) -> Call:
@@ -108,7 +118,7 @@ def _if_present(wrapper: Call) -> Call:
 
 def _run_eagerly() -> None:
     """Inductor would compile for the CPU, and Dynamo would compile the stand-ins themselves."""
-    _patches.enter_context(torch.compiler.set_stance("force_eager"))
+    _applied.enter_context(torch.compiler.set_stance("force_eager"))
 
 
 def _compile(original: Call, *args: Any, **kwargs: Any) -> Any:

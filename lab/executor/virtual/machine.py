@@ -8,6 +8,8 @@ from typing import Any
 
 from lab.executor.virtual.clock import Clock
 
+_GO_BETWEENS = ("torch", "cloudpickle", "copy", "concurrent")  # they act for whoever calls them
+
 
 @dataclass(eq=False)
 class Machine:
@@ -51,8 +53,8 @@ def caller(past_torch: bool) -> str:
     frame: Any = sys._getframe(1)
     while frame is not None:
         module = frame.f_globals.get("__name__") or ""
-        is_torch = module == "torch" or module.startswith("torch.")
-        if not (module.startswith(__package__) or (past_torch and is_torch)):
+        is_go_between = past_torch and module.partition(".")[0] in _GO_BETWEENS
+        if not (is_go_between or module.startswith(__package__)):
             return module
         frame = frame.f_back
     return ""

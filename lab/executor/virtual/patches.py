@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from lab.executor.virtual.machine import Machine, seen_by_caller
@@ -15,15 +15,27 @@ def _detour(*args: Any, _chosen: Call, **kwargs: Any) -> Any:
     return _chosen(*args, **kwargs)
 
 
-class Patches(contextlib.ExitStack):
-    """Closing it puts everything back. A name that this version lacks is passed over."""
+class Patches:
+    """Made once, so that applying it is quick. A name that this version lacks is passed over."""
+
+    def __init__(self) -> None:
+        self._settings: list[tuple[Any, str, Any]] = []
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        before = []
+        try:
+            for owner, name, value in self._settings:
+                own = getattr(owner, "__dict__", {})  # a class's raw entry, as a staticmethod is
+                before.append((owner, name, own[name] if name in own else getattr(owner, name)))
+                setattr(owner, name, value)
+            yield
+        finally:
+            for setting in reversed(before):
+                setattr(*setting)
 
     def set(self, owner: Any, name: str, value: Any) -> None:
-        if name in vars(owner):
-            self.callback(setattr, owner, name, vars(owner)[name])
-        else:
-            self.callback(delattr, owner, name)
-        setattr(owner, name, value)
+        self._settings.append((owner, name, value))
 
     def replace(self, owner: Any, name: str, stand_in: Call) -> None:
         """The user's code on a virtual machine gets stand_in(machine, *arguments)."""
@@ -47,18 +59,15 @@ class Patches(contextlib.ExitStack):
         code, keywords = function.__code__, function.__kwdefaults__
         original = types.FunctionType(code, function.__globals__, None, function.__defaults__)
         original.__kwdefaults__ = keywords
-        self.callback(setattr, function, "__kwdefaults__", keywords)
-        self.callback(setattr, function, "__code__", code)
         chosen = functools.partial(wrapper, original)
-        function.__kwdefaults__ = {**(keywords or {}), "_chosen": chosen}
-        function.__code__ = _detour.__code__
+        self.set(function, "__kwdefaults__", {**(keywords or {}), "_chosen": chosen})
+        self.set(function, "__code__", _detour.__code__)
 
     def replace_class(self, owner: Any, name: str, stand_in: Call) -> None:
         """As `replace`, for a class of torch's whose instances are made in C++."""
         self.set(owner, name, _making(getattr(owner, name), stand_in))
 
 
-@functools.cache
 def _making(original: type, stand_in: Call) -> type:
     class Maker(type(original)):  # type: ignore[misc]
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:

@@ -30,10 +30,10 @@ class Stream(_Idle, torch.Stream):
     device_index = CARD.index
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
-    def __new__(cls, device: Any = None, priority: int = 0) -> "Stream":
+    def __new__(cls, device: Any = None, priority: int = 0, **identity: Any) -> "Stream":
         return super().__new__(cls, device="cpu")  # type: ignore[call-arg]
 
-    def __init__(self, device: Any = None, priority: int = 0) -> None:
+    def __init__(self, device: Any = None, priority: int = 0, **identity: Any) -> None:
         self.priority, self.cuda_stream = priority, next(_numbers)
         self._entered = contextlib.ExitStack()
 

@@ -16,7 +16,7 @@ def machine():
     owners = torch, torch.cuda, torch.cuda.Stream, torch._C, triton.JITFunction, threading.Thread
     values = [value for owner in owners for value in vars(owner).values() if callable(value)]
     return (
-        [(value, getattr(value, "__dict__", None) is None or id(value)) for value in values],
+        list(map(id, values)),
         [function.__code__ for function in (torch.cuda.synchronize, do_bench, torch.compile)],
         (torch.cuda.is_available(), torch.version.cuda, torch.ones(1).device),
         (torch._C._len_torch_function_stack(), _allocation._allocator.get()),
@@ -76,3 +76,19 @@ def test_a_compiled_function_runs_eagerly(traced):
     with lab.virtual_gpu():
         assert (lab.trace(work).result if traced else work()) == [3, 3]
     assert not graphs
+
+
+@pytest.mark.gpu
+def test_the_stand_in_describes_the_card_as_its_driver_does():
+    def description():
+        device, utilities = torch.cuda.get_device_properties(0), triton.runtime.driver.active.utils
+        names = "major", "L2_cache_size", "shared_memory_per_block_optin", "multi_processor_count"
+        return {name: getattr(device, name) for name in names} | utilities.get_device_properties(0)
+
+    model = torch.cuda.get_device_name().split()[1]
+    if model not in ("H100", "H200"):
+        pytest.skip("other cards come in several models")
+    with lab.virtual_gpu(model):
+        told = description()
+    real = description()
+    assert told == pytest.approx({name: real[name] for name in told}, rel=0.03)

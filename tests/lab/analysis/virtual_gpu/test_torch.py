@@ -1,4 +1,5 @@
 import copy
+import gc
 import io
 from concurrent.futures import ThreadPoolExecutor
 
@@ -175,11 +176,12 @@ def test_the_accelerator_is_the_card():
     assert torch.accelerator.is_available() and torch.version.cuda and torch.cuda.device_count()
     assert torch.ones(1, device=torch.accelerator.current_accelerator()).is_cuda
     assert torch.accelerator.current_device_index() == torch.cuda.current_device() == 0
-    assert torch.accelerator.synchronize() is None
+    torch.accelerator.synchronize()
     assert torch.cuda.get_device_name().startswith("NVIDIA") and torch.cuda.is_bf16_supported()
 
 
 def test_memory_is_counted():
+    gc.collect()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     x = torch.ones(1000, device="cuda")
