@@ -28,9 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=float, default=30, metavar="SECONDS", help="for each point (default 30)"
     )
+    parser.add_argument(
+        "--budget", type=float, metavar="SECONDS", help="stop then; the likeliest go first"
+    )
+    parser.add_argument("--card", help="with no GPU, the card to forecast (default H100)")
     parser.epilog = (
-        "With no GPU, each config is checked on a small workload and compiled, and none is timed. "
-        "The exit status is 0 when every point has a result, whatever those are."
+        "With no GPU, each config is checked on a small workload and ranked by a forecast. "
+        "The exit status is 0 whatever the points' results are."
     )
 
 
@@ -47,6 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
         variants=arguments.variant,
         workloads=workloads,
         timeout=arguments.timeout,
+        budget=arguments.budget,
+        card=arguments.card,
     )
     print_results(results)
     if results.interrupted:

@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import triton
+
 from kernels.variants import Variant
 from lab.executor.internals.functions import is_jit
+from lab.subjects.autotuned import LAUNCH_OPTIONS, kernel_knobs, own_configs
 from lab.subjects.redefinition import follower
 from lab.subjects.subject import Control, Subject
 from lab.subjects.workloads import Args, workloads_in
@@ -55,13 +58,19 @@ def with_knobs(subject: Subject, args: Args, keywords: Mapping[str, Any], space:
     launcher, signature = subject.function, inspect.signature(subject.function)
     parameters = list(signature.parameters.values())[len(args) :]
     starts = {each.name: each.default for each in parameters} | dict(keywords)
-    space = dict(_usual_space(starts)) if space is None else space
+    configs = _as_dicts(own_configs(launcher) if space is None else space)
+    if configs:
+        space = (dict(_usual_space(starts)) if space is None else {}) | _space_of(configs)
+        starts = {**starts, **configs[0], **keywords}
+    elif space is None:
+        space = dict(_usual_space(starts))
     if not isinstance(space, Mapping):
         raise TypeError(f"space={space!r} is not a dict; try space={{'BLOCK': [32, 64, 128]}}")
     knobs = [_knob(name, space[name], starts.get(name), name in keywords) for name in space]
     fixed = {key: value for key, value in keywords.items() if key not in space}
+    tuned = kernel_knobs(launcher, space)
     try:
-        signature.bind(*args, **fixed, **space)
+        signature.bind(*args, **fixed, **dict.fromkeys(space.keys() - tuned))
     except TypeError as error:
         remedy = "give explore its arguments, and name in space= only knobs that it takes"
         raise TypeError(f"{subject.name}{signature} cannot be called: {error}; {remedy}") from None
@@ -73,7 +82,27 @@ def with_knobs(subject: Subject, args: Args, keywords: Mapping[str, Any], space:
         defaults={knob.name: knob.default for knob in knobs},
     )
     followers = (follower(launcher), *subject.followers[1:])
-    return replace(subject, launcher=rung, followers=followers).with_example(args, fixed)
+    subject = replace(subject, launcher=rung, kernel_knobs=tuned, followers=followers)
+    return subject.with_example(args, fixed)
+
+
+def _as_dicts(configs: Any) -> list[Mapping[str, Any]]:
+    """Nothing, unless it is a list of configs."""
+    listed = configs if isinstance(configs, list | tuple) else ()
+    dicts = [each.all_kwargs() if isinstance(each, triton.Config) else each for each in listed]
+    return dicts if all(isinstance(each, Mapping) for each in dicts) else []
+
+
+def _space_of(configs: list[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """The values that each knob takes. A launch option that never varies needs no slider."""
+    knobs = dict.fromkeys(knob for config in configs for knob in config)
+    space = {knob: in_order(each[knob] for each in configs if knob in each) for knob in knobs}
+    return {knob: each for knob, each in space.items() if knob not in LAUNCH_OPTIONS or each[1:]}
+
+
+def in_order(values: Iterable[Any]) -> list[Any]:
+    """Each once: numbers by size, and then the rest by name."""
+    return sorted(set(values), key=lambda v: (0, v) if isinstance(v, int | float) else (1, str(v)))
 
 
 def _knob(name: str, offered: Any, start: Any, is_asked_for: bool) -> Control:

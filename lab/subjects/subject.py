@@ -11,6 +11,8 @@ import kernels
 from kernels.variants import Ladder, Variant
 from lab.analysis.comparison import Check, like_reference
 from lab.analysis.copies import moved
+from lab.executor import accepting_cuda
+from lab.subjects.autotuned import pinned
 from lab.subjects.fingerprint import fingerprint, released_fingerprint
 from lab.subjects.workloads import Args, Workload, copy_floor, tensor_bytes, workloads_in
 
@@ -64,6 +66,7 @@ class Subject:
     given: tuple[Args, Mapping[str, Any]] | None = None  # the user's own example, with keywords
     own_views: tuple[str, ...] = ()  # views that make sense for this op alone
     launcher: Variant | None = None  # a user's, as the only rung
+    kernel_knobs: frozenset[str] = frozenset()  # set on its autotuned kernel, and not passed to it
     followers: tuple[Callable[[], Any], ...] = ()  # of its launcher and of its reference
 
     @property
@@ -80,14 +83,18 @@ class Subject:
 
     def bound(self, variant: str, config: Mapping[str, Any]) -> Callable[..., Any]:
         """The function at one setting."""
-        setting = {"variant": variant, "config": config} if self.is_op else config
-        return functools.partial(self.function, **setting)
+        if self.is_op:
+            return functools.partial(self.function, variant=variant, config=config)
+        tuned = {knob: value for knob, value in config.items() if knob in self.kernel_knobs}
+        passed = {knob: value for knob, value in config.items() if knob not in tuned}
+        return functools.partial(pinned(self.function, tuned) if tuned else self.function, **passed)
 
     def checker(self, *args: Any) -> Check | None:
         """Works out the right answer for these arguments, once."""
         if self.exact_checker:
             return self.exact_checker(*args)
-        return self.reference and like_reference(self.reference, args, self.rtol, self.atol)
+        with accepting_cuda(args):
+            return self.reference and like_reference(self.reference, args, self.rtol, self.atol)
 
     def example(self, **settings: Any) -> Args:
         """Small CPU arguments, fresh and the same each time. Controls have their defaults."""

@@ -30,10 +30,13 @@ class Workload:
         return build.args[0] if getattr(build, "func", None) is moved else None
 
     def arguments(self, device: str) -> Args:
+        return moved(self.built(device), device)
+
+    def built(self, device: str) -> Args:
         built: Any = self.build(device)
         if not isinstance(built, tuple | list | torch.Tensor):
             raise TypeError(f"it returned a {type(built).__name__}, not a tuple of arguments")
-        return moved((built,) if torch.is_tensor(built) else tuple(built), device)
+        return (built,) if torch.is_tensor(built) else tuple(built)
 
 
 def workloads_in(given: Any) -> tuple[Workload, ...]:

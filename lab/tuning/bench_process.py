@@ -4,8 +4,8 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,8 +14,9 @@ import triton
 
 from lab.executor.cards import Card, installed_card
 from lab.processes import ChildFailed, ChildKilled, ChildTimedOut
-from lab.tuning.bench import Bench, Outcome, failure
+from lab.tuning.bench import Bench
 from lab.tuning.measurements import Baseline, Machine, Roofs, Trial
+from lab.tuning.outcomes import Outcome, failure
 from lab.tuning.plan import Parcel
 from lab.tuning.timer import measure_roofs
 from lab.workers.errors import SweepError
@@ -24,7 +25,6 @@ from lab.workers.gpu_lock import gpu_lock
 from lab.workers.worker import Worker
 
 SETUP_SECONDS = 300  # for building a workload and running its reference
-COMPILE_TIMEOUTS = 4  # compiling a point may take this many times its timeout
 
 PRELOADED.append(__name__)  # and with it all that a worker needs
 
@@ -52,7 +52,7 @@ def find_gpus() -> tuple[Gpu, ...]:
 @functools.cache
 def _visible_gpus(visible: str | None) -> tuple[Gpu, ...]:
     # A worker asks, because a process that has started CUDA can no longer be forked.
-    with closing(Worker(visible, threading.Event())) as worker, _needed("listing the GPUs"):
+    with closing(Worker(visible, threading.Event())) as worker, needed("listing the GPUs"):
         return worker.run(_list_gpus, visible, seconds=SETUP_SECONDS)
 
 
@@ -73,16 +73,14 @@ def machine_of(gpu: Gpu | None) -> Machine:
 
 
 class BenchProcess:
-    """For one thread at a time. With no GPU it checks configs in the CPU executor."""
+    """For one thread at a time."""
 
-    def __init__(
-        self, gpu: Gpu | None, stop: threading.Event, patience: float = float("inf")
-    ) -> None:
+    def __init__(self, gpu: Gpu, stop: threading.Event, patience: float = float("inf")) -> None:
         self.gpu, self._stop, self._patience = gpu, stop, patience
-        self._worker = Worker(gpu.selector if gpu else "", stop)
+        self._worker = Worker(gpu.selector, stop)
 
     def roofs(self) -> Roofs:
-        with self._card(), _needed("measuring the card"):
+        with self._card(), needed("measuring the card"):
             return self._worker.run(measure_roofs, seconds=SETUP_SECONDS)
 
     def survey(self, parcel: Parcel) -> Baseline:
@@ -94,21 +92,14 @@ class BenchProcess:
     def attempt(self, parcel: Parcel, trial: Trial, timeout: float) -> Outcome:
         # The lock is held until a failed worker is gone, and waiting for it is no part of the time.
         with self._card():
-            try:
-                with suppress(ChildKilled):  # once may be no fault of the config
-                    return self._attempt(parcel, trial, timeout)
-                return self._attempt(parcel, trial, timeout)
-            except ChildTimedOut as late:
-                return failure("timed-out", f"It {late}. If it is only slow, raise the timeout.")
-            except ChildFailed as death:
-                return failure("crashed", f"The worker process {death}")
+            return surviving(lambda: self._attempt(parcel, trial, timeout))
 
     def close(self) -> None:
         self._worker.close()
 
     def _attempt(self, parcel: Parcel, trial: Trial, timeout: float) -> Outcome:
         self._load(parcel)
-        outcome = self._run(trial, timeout)
+        outcome = self._worker.call("attempt", trial, seconds=timeout)
         if outcome.status == "crashed":  # its CUDA context may be dead
             reason = f"{self._worker.last_words()}\n{outcome.reason}"
             outcome = replace(outcome, reason=reason.strip())
@@ -117,35 +108,37 @@ class BenchProcess:
             self._worker.loaded = None
         return outcome
 
-    def _run(self, trial: Trial, timeout: float) -> Outcome:
-        if self.gpu:
-            return self._worker.call("attempt", trial, seconds=timeout)
-        # The executor stops at the compiler's front end, and would miss what its back end refuses.
-        compiled = self._worker.call("compile", trial, seconds=COMPILE_TIMEOUTS * timeout)
-        if compiled.status != "ok":
-            return compiled
-        return self._worker.call("attempt", trial, seconds=timeout).given(compiled)
-
     def _ask(self, parcel: Parcel, method: str) -> Any:
-        with self._card(), _needed(f"preparing workload {parcel.workload!r}"):
+        with self._card(), needed(f"preparing workload {parcel.workload!r}"):
             self._load(parcel)
             return self._worker.call(method, seconds=SETUP_SECONDS)
 
     def _load(self, parcel: Parcel) -> None:
-        device = "cuda" if self.gpu else "cpu"
         try:
-            with _needed(f"preparing workload {parcel.workload!r}", unless=ChildKilled):
-                self._worker.load(parcel, Bench, parcel, device, seconds=SETUP_SECONDS)
+            with needed(f"preparing workload {parcel.workload!r}", unless=ChildKilled):
+                self._worker.load(parcel, Bench, parcel, seconds=SETUP_SECONDS)
         except SweepError:
             self._worker.close()
             raise
 
     def _card(self) -> AbstractContextManager[None]:
-        return gpu_lock(self.gpu.uuid, self._stop, self._patience) if self.gpu else nullcontext()
+        return gpu_lock(self.gpu.uuid, self._stop, self._patience)
+
+
+def surviving(attempt: Callable[[], Outcome], who: str = "It") -> Outcome:
+    """A worker that is lost here is the config's result."""
+    try:
+        with suppress(ChildKilled):  # once may be no fault of the config
+            return attempt()
+        return attempt()
+    except ChildTimedOut as late:
+        return failure("timed-out", f"{who} {late}. If it is only slow, raise the timeout.")
+    except ChildFailed as death:
+        return failure("crashed", f"The worker process {death}")
 
 
 @contextmanager
-def _needed(task: str, unless: Any = ()) -> Iterator[None]:
+def needed(task: str, unless: Any = ()) -> Iterator[None]:
     """A worker that is lost here is no config's result, and ends the sweep."""
     try:
         yield

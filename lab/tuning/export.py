@@ -1,33 +1,49 @@
 """Winning configs, written as Python."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
-from lab.tuning.measurements import Config, Point
-
-_LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
-
-
-def config_code(point: Point, subject: str) -> str:
-    rung = "" if point.variant == subject else f"variant={point.variant!r}, "
-    return f"{rung}config={dict(point.config)!r}"
+from lab.subjects.autotuned import LAUNCH_OPTIONS
+from lab.tuning.measurements import Config, Point, Restoring
+from lab.tuning.sweep_format import Log
 
 
-def autotune_code(points: Iterable[Point], key: Iterable[str]) -> str:
+def config_code(point: Point, log: Log) -> str:
+    rung = "" if point.variant == log.subject else f"variant={point.variant!r}, "
+    # A comment ends its line, so that the code can still be put inside a call.
+    remarks = "".join(f"  {remark}\n" for remark in _caveat([point], log))
+    return f"{rung}config={dict(point.config)!r}{remarks}"
+
+
+def autotune_code(points: Sequence[Point], key: Iterable[str], log: Log) -> str:
     configs = dict.fromkeys(_triton_config(point.config) for point in points)
-    return "\n".join(
-        [
-            "@triton.autotune(",
-            "    configs=[",
-            *(f"        {config}," for config in configs),
-            "    ],",
-            f"    key={[key] if isinstance(key, str) else list(key)!r},",
-            "    # If the kernel adds to its output, name that in reset_to_zero.",
-            ")",
-        ]
-    )
+    lines = [
+        *_caveat(points, log),
+        "configs=[",
+        *(f"    {config}," for config in configs),
+        "],",
+        f"key={[key] if isinstance(key, str) else list(key)!r},",
+        *_restoring(points),
+    ]
+    return "\n".join(["@triton.autotune(", *(f"    {line}" for line in lines), ")"])
+
+
+def _caveat(points: Sequence[Point], log: Log) -> Iterator[str]:
+    if points[0].forecast:
+        unchecked = " The result is unchecked." * any(p.status == "unchecked" for p in points)
+        card = " ".join(log.machine.forecast_card.split())
+        yield f"# Chosen by forecast for the {card}, not measured.{unchecked}"
+
+
+def _restoring(points: Sequence[Point]) -> Iterator[str]:
+    known = [point.restoring for point in points if point.restoring]
+    if len(known) < len(points):
+        yield "# If the kernel changes an input or adds to its output, name that in restore_value."
+    for option in ("restore_value", "reset_to_zero") if known else ():
+        if names := getattr(Restoring.joined(known), option):
+            yield f"{option}={list(names)!r},"
 
 
 def _triton_config(config: Config) -> str:
-    constants = {knob: value for knob, value in config.items() if knob not in _LAUNCH_OPTIONS}
-    options = "".join(f", {knob}={config[knob]!r}" for knob in _LAUNCH_OPTIONS if knob in config)
+    constants = {knob: value for knob, value in config.items() if knob not in LAUNCH_OPTIONS}
+    options = "".join(f", {knob}={config[knob]!r}" for knob in LAUNCH_OPTIONS if knob in config)
     return f"triton.Config({constants!r}{options})"

@@ -40,6 +40,7 @@ def read_log(path: Path) -> tuple[Log | None, int]:
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()  # a notebook may change folder meanwhile
+        self._file: int = -1
         self._open()
         try:
             self.earlier, length = read_log(path)
@@ -165,4 +166,6 @@ def _check_kind(path: Path) -> None:
 
 
 def _in_full(machine: Machine) -> str:
-    return f"{machine}, CUDA {machine.cuda}" if machine.cuda else str(machine)
+    if machine.card is None:
+        return f"{machine}, forecasting the {machine.forecast_card}"
+    return f"{machine}, CUDA {machine.cuda}"

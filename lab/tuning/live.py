@@ -2,10 +2,12 @@
 
 import functools
 import threading
+from dataclasses import replace
 
 import torch
 
 from lab.subjects.subject import Subject
+from lab.subjects.workloads import Workload
 from lab.tuning.bench_process import BenchProcess, find_gpus, machine_of
 from lab.tuning.measurements import Baseline, Config, Reading, Trial
 from lab.tuning.plan import Parcel, parcel_of
@@ -36,26 +38,28 @@ class LiveTimer:
         self._parcels: dict[str, Parcel] = {}
         self._baselines: dict[str, Baseline] = {}
 
-    def measure(self, workload: str, variant: str, config: Config) -> Reading:
+    def measure(self, workload: str | Workload, variant: str, config: Config) -> Reading:
         """Check one config and time it. Any thread may call this; it waits for the answer."""
-        trial = Trial(workload, variant, dict(config))
+        workload = self._subject.workload(workload) if isinstance(workload, str) else workload
+        trial = Trial(workload.name, variant, dict(config))
         with _one_at_a_time:
             try:
-                return self._measure(trial)
+                return self._measure(workload, trial)
             except SweepError as error:
                 return trial.untimed("failed", error)
 
-    def _measure(self, trial: Trial) -> Reading:
+    def _measure(self, workload: Workload, trial: Trial) -> Reading:
         name, bench = trial.workload, _shared_bench()
         if name not in self._parcels:
-            self._parcels[name] = parcel_of(self._subject, self._subject.workload(name))
+            self._parcels[name] = parcel_of(self._subject, workload)
         outcome = bench.attempt(self._parcels[name], trial, TIMEOUT_SECONDS)
         if outcome.timing is None:
             return trial.reading("failed", f"No timing ({outcome.status}): {outcome.reason}")
         if name not in self._baselines:
             self._baselines[name] = bench.survey(self._parcels[name])
         baseline = self._baselines[name]
-        about = self._subject.workload(name).about or baseline.inputs
+        about = workload.about or baseline.inputs
         unchecked = "" if self._subject.reference else " The result was not checked."
         label = f"Measured now on {machine_of(bench.gpu)}: {about}.{unchecked}"
-        return trial.reading("live", label, outcome.timing, baseline.reference, baseline.floor)
+        reading = trial.reading("live", label, outcome.timing, baseline.reference, baseline.floor)
+        return replace(reading, about=about, card=bench.gpu.card.name)

@@ -2,14 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from lab.analysis.forecast.results import rounded
+
 Config = Mapping[str, Any]
+# Marks a field that the first sweep files lack. A row leaves it out while it has its default.
+_LATER = {"later": True}
+
 Code = tuple[str, frozenset[str]]  # a variant, and the knobs that are set for it
-State = Literal["live", "recorded", "stale", "missing", "failed"]
+State = Literal["live", "recorded", "stale", "forecast", "missing", "failed"]
 Status = Literal[
     "ok",
     "wrong",
@@ -19,12 +24,8 @@ Status = Literal[
     "timed-out",
     "refused",
     "unsupported",
+    "unchecked",
 ]
-
-
-def later(default: Any) -> Any:
-    """A field that the first sweep files lack. A row leaves it out while it has its default."""
-    return field(default=default, metadata={"later": True})
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,36 @@ class Timing:
 
     def __str__(self) -> str:
         return f"{self.median_us:,.1f} µs ({self.low_us:,.1f} to {self.high_us:,.1f})"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a sweep keeps of a forecast."""
+
+    us: float
+    low_us: float
+    high_us: float
+    limit: str
+    assumptions: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        us, low, high = map(rounded, (self.us, self.low_us, self.high_us))
+        return f"about {us} µs by forecast ({low} to {high})"
+
+
+@dataclass(frozen=True)
+class Restoring:
+    """The arguments of a kernel that an autotuner's trial runs would spoil."""
+
+    kernel: str
+    restore_value: tuple[str, ...] = ()
+    reset_to_zero: tuple[str, ...] = ()
+
+    @staticmethod
+    def joined(needs: Sequence["Restoring"]) -> "Restoring":
+        restored = dict.fromkeys(name for each in needs for name in each.restore_value)
+        reset = dict.fromkeys(n for each in needs for n in each.reset_to_zero if n not in restored)
+        return Restoring(needs[0].kernel, tuple(restored), tuple(reset))
 
 
 @dataclass(frozen=True)
@@ -54,6 +85,7 @@ class Machine:
     triton: str
     cuda: str | None = None
     roofs: Roofs | None = field(default=None, compare=False)
+    forecast_card: str = field(default="H100", metadata=_LATER)  # where there is no GPU
 
     def __str__(self) -> str:
         return f"{self.card or 'no GPU'}, torch {self.torch}, Triton {self.triton}"
@@ -113,14 +145,16 @@ class Trial:
 
 @dataclass(frozen=True)
 class Point(Trial):
-    """A trial and how it went. Only a right answer on a GPU has a timing."""
+    """A trial and how it went. A right answer has a timing on a GPU, and else a forecast."""
 
     kernel_hash: str
     status: Status
     reason: str | None = None
     timing: Timing | None = None
     launches: tuple[Resources, ...] = ()
-    timeout_s: float | None = later(None)  # what it was allowed, if it timed out
+    timeout_s: float | None = field(default=None, metadata=_LATER)  # if it timed out
+    forecast: Prediction | None = field(default=None, metadata=_LATER)
+    restoring: Restoring | None = field(default=None, metadata=_LATER)
 
 
 @dataclass(frozen=True)
@@ -129,11 +163,13 @@ class Rerun:
     status: Status
     reason: str | None
     timing: Timing | None
+    forecast: Prediction | None = field(default=None, metadata=_LATER)
+    restoring: Restoring | None = field(default=None, metadata=_LATER)
 
 
 @dataclass(frozen=True)
 class Final:
-    """A workload's leaders, checked and timed again in turns."""
+    """A workload's leaders, checked and timed again in turns; or points that lacked a forecast."""
 
     name: str  # the workload's
     reruns: tuple[Rerun, ...]
@@ -153,6 +189,8 @@ class Reading(Trial):
 
     state: State
     label: str  # where the figures come from, or why there are none: always show it
-    timing: Timing | None = None
+    timing: Timing | None = None  # a forecast's has its range, and no samples
     torch: Timing | None = None  # or the user's reference
     floor: Timing | None = None
+    about: str = ""  # what was timed
+    card: str = ""

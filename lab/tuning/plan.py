@@ -10,6 +10,7 @@ from typing import Any
 
 import triton
 
+from lab.executor.cards import Card, current_card, using_card
 from lab.subjects.subject import Subject
 from lab.subjects.workloads import Workload
 from lab.tuning.measurements import Code, Config, Trial
@@ -44,14 +45,21 @@ class Job:
     parcels: Mapping[str, Parcel]  # by workload
     hashes: Mapping[Code, str]
     timeout: float
+    card: Card  # to forecast, where there is no GPU
 
 
-def job_of(subject: Subject, trials: list[Trial], timeout: float) -> Job:
-    if not (isinstance(timeout, numbers.Real) and timeout > 0):
-        raise ValueError(f"timeout={timeout!r} is not a positive number of seconds; try 30")
+def job_of(subject: Subject, trials: list[Trial], timeout: float, card: str | None) -> Job:
+    check_seconds("timeout", timeout)
     parcels = {workload.name: parcel_of(subject, workload) for workload in subject.workloads}
     codes = {trial.code for trial in trials}
-    return Job(parcels, {code: subject.code_hash(*code) for code in codes}, timeout)
+    hashes = {code: subject.code_hash(*code) for code in codes}
+    with using_card(card):
+        return Job(parcels, hashes, timeout, current_card())
+
+
+def check_seconds(name: str, value: object) -> None:
+    if isinstance(value, bool) or not (isinstance(value, numbers.Real) and float(value) > 0):
+        raise ValueError(f"{name}={value!r} is not a positive number of seconds; try 30")
 
 
 def trials_of(subject: Subject, settings: list[Setting]) -> list[Trial]:
@@ -77,11 +85,12 @@ def op_settings(op: Subject, variants: Any = None, space: Any = None) -> list[Se
     ]
 
 
-def launcher_settings(subject: Subject, space: Any) -> list[Setting]:
-    name, configs = subject.name, configs_in(space)
+def launcher_settings(subject: Subject, configs: list[Config]) -> list[Setting]:
+    name = subject.name
     parameters = inspect.signature(subject.function).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        for knob in sorted({knob for config in configs for knob in config} - parameters.keys()):
+        knobs = {knob for config in configs for knob in config}
+        for knob in sorted(knobs - parameters.keys() - subject.kernel_knobs):
             raise ValueError(
                 f"{name} has no parameter {knob!r}, and each knob is passed to it by keyword; "
                 f"it takes {', '.join(parameters) or 'none'}"

@@ -15,17 +15,21 @@ TIE_MARGIN = 1.01  # cards drift by this much from one run to the next
 
 
 def timing_of(point: Point) -> Timing:
-    assert point.timing is not None
-    return point.timing
+    """What it is ranked by: its measured time, or its forecast and range."""
+    if point.timing is not None:
+        return point.timing
+    assert point.forecast is not None
+    return Timing(point.forecast.us, point.forecast.low_us, point.forecast.high_us, samples=0)
 
 
 def by_time(points: Sequence[Point]) -> list[Point]:
-    """The timed points, fastest first."""
-    return sorted((each for each in points if each.timing), key=lambda p: timing_of(p).median_us)
+    """The points with a time or a forecast, fastest first, and any unchecked ones last."""
+    ranked = (point for point in points if point.timing or point.forecast)
+    return sorted(ranked, key=lambda point: (point.status != "ok", timing_of(point).median_us))
 
 
 def leaders(log: Log, workload: str) -> list[Point]:
-    timed = by_time([point for point in log.points if point.workload == workload])
+    timed = by_time([point for point in log.points if point.workload == workload and point.timing])
     limit = LEADING_MARGIN * timing_of(timed[0]).median_us if timed else 0
     close = sum(timing_of(point).median_us <= limit for point in timed)
     return timed[: min(max(close, FEWEST_LEADERS), MOST_LEADERS)]
@@ -45,7 +49,9 @@ def final_of(workload: str, rounds: Sequence[Point]) -> Final:
 
 def _rerun(runs: list[Point]) -> Rerun:
     for failed in (run for run in runs if run.timing is None):
-        return Rerun(failed.id, failed.status, failed.reason, None)
+        return Rerun(
+            failed.id, failed.status, failed.reason, None, failed.forecast, failed.restoring
+        )
     timings = [timing_of(run) for run in runs]
     timing = Timing(
         statistics.median(each.median_us for each in timings),
@@ -53,19 +59,18 @@ def _rerun(runs: list[Point]) -> Rerun:
         max(each.high_us for each in timings),
         sum(each.samples for each in timings),
     )
-    return Rerun(runs[0].id, "ok", None, timing)
+    return Rerun(runs[0].id, "ok", None, timing, restoring=runs[0].restoring)
 
 
 def settled(log: Log) -> list[Point]:
     """Every point, with its latest timing. One that failed in any final stays failed."""
     reruns = [rerun for final in log.finals for rerun in final.reruns]
-    latest = {rerun.point: rerun for rerun in sorted(reruns, key=lambda each: not each.timing)}
-    return [
-        replace(point, status=rerun.status, reason=rerun.reason, timing=rerun.timing)
-        if (rerun := latest.get(point.id))
-        else point
-        for point in log.points
-    ]
+    latest = {rerun.point: rerun for rerun in sorted(reruns, key=lambda r: r.status != "ok")}
+    return [_with(point, latest[point.id]) if point.id in latest else point for point in log.points]
+
+
+def _with(point: Point, rerun: Rerun) -> Point:
+    return replace(point, **{key: value for key, value in vars(rerun).items() if key != "point"})
 
 
 def points_of(log: Log, workload: str, variant: str | None = None) -> list[Point]:
@@ -73,13 +78,22 @@ def points_of(log: Log, workload: str, variant: str | None = None) -> list[Point
 
 
 def ties(points: Sequence[Point]) -> list[Point]:
-    """The fastest point, and then each one that the measurements cannot tell from it."""
+    """The fastest point, and then each one that cannot be told from it."""
     timed = by_time(points)
-    return [point for point in timed if _is_tie(timing_of(timed[0]), timing_of(point))]
+    return [point for point in timed if _is_tie(timed[0], point)]
 
 
-def _is_tie(best: Timing, other: Timing) -> bool:
+def _is_tie(first: Point, second: Point) -> bool:
+    best, other = timing_of(first), timing_of(second)
+    if first.forecast:  # two wide ranges nearly always overlap
+        return other.median_us <= best.high_us and first.status == second.status
     return other.low_us <= best.high_us or other.median_us <= TIE_MARGIN * best.median_us
+
+
+def assumptions(points: Sequence[Point]) -> list[str]:
+    """The first few behind their forecasts."""
+    said = (each for point in points if point.forecast for each in point.forecast.assumptions)
+    return list(dict.fromkeys(said))[:4]
 
 
 def tally(points: Sequence[Point]) -> str:
@@ -88,6 +102,12 @@ def tally(points: Sequence[Point]) -> str:
 
 
 def verdict(tied: Sequence[Point]) -> str:
-    best = tied[0]
-    others = f", in a tie with {len(tied) - 1} more" if len(tied) > 1 else ""
-    return f"{best.variant} with {best.knobs or 'no knobs'} takes {best.timing}{others}"
+    best, count = tied[0], len(tied) - 1
+    said = f"{best.variant} with {best.knobs or 'no knobs'} takes {best.timing or best.forecast}"
+    if count:
+        said += (
+            f", with {count} more in that range"
+            if best.forecast
+            else f", in a tie with {count} more"
+        )
+    return said + "; its result is unchecked" * (best.status == "unchecked")

@@ -1,5 +1,7 @@
 """Runs trials through a `concurrent.futures` executor: a LocalRunner for each batch."""
 
+import math
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
@@ -29,35 +31,38 @@ class RemoteRunner:
         (self._machine,) = self._results([(_describe, replace(self._job, parcels={}))])
         return self._machine
 
-    def run(self, trials: Sequence[Trial]) -> Iterator[Baseline | Point]:
+    def run(self, trials: Sequence[Trial], seconds: float = math.inf) -> Iterator[Baseline | Point]:
+        deadline = time.monotonic() + seconds
         groups = (list(group) for _, group in groupby(trials, lambda trial: trial.workload))
         batches = (
             group[start : start + BATCH_POINTS]
             for group in groups
             for start in range(0, len(group), BATCH_POINTS)
         )
-        for rows in self._results([self._task(LocalRunner.run, batch) for batch in batches]):
+        tasks = [self._task(LocalRunner.run, batch) for batch in batches]
+        for rows in self._results(tasks, deadline):
             yield from rows
+        self.close()
 
     def run_in_turn(self, trials: Sequence[Trial]) -> list[Point]:
         (points,) = self._results([self._task(LocalRunner.run_in_turn, trials)])
         return points
 
     def close(self) -> None:
-        for future in self._pending:
-            future.cancel()
+        while self._pending:
+            self._pending.popitem()[0].cancel()
 
     def _task(self, method: Callable[..., Any], trials: Sequence[Trial]) -> Task:
         workload = trials[0].workload
         job = replace(self._job, parcels={workload: self._job.parcels[workload]})
         return _run_batch, job, self._machine, method, trials
 
-    def _results(self, tasks: list[Task]) -> Iterator[Any]:
+    def _results(self, tasks: list[Task], deadline: float = math.inf) -> Iterator[Any]:
         """Each task's result as it comes. One whose worker was lost is sent again."""
         for task in tasks:
             self._submit(task, tries=1)
-        while self._pending:
-            done = wait(self._pending, return_when=FIRST_COMPLETED).done
+        while self._pending and (left := deadline - time.monotonic()) > 0:
+            done = wait(self._pending, min(left, 3600), FIRST_COMPLETED).done
             # Results first, so that none is lost if a failure ends the sweep.
             for future in sorted(done, key=lambda each: _error(each) is not None):
                 task, tries = self._pending.pop(future)

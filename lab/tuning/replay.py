@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from lab.subjects.ops import OPS
@@ -65,6 +66,8 @@ def _reading(op: str, log: Log, point: Point) -> Reading:
         why = f"{warning}No timing on the {log.machine.card} ({point.status}): {point.reason}"
         return point.reading("failed", why)
     abouts = (each.about for each in OPS[op].workloads if each.name == point.workload)
-    label = f"{warning}Recorded on {log.machine}: {next(abouts, baseline.inputs)}."
+    about = next(abouts, baseline.inputs)
+    label = f"{warning}Recorded on {log.machine}: {about}."
     timings = (point.timing, baseline.reference, baseline.floor)
-    return point.reading("stale" if is_stale else "recorded", label, *timings)
+    reading = point.reading("stale" if is_stale else "recorded", label, *timings)
+    return replace(reading, about=about, card=log.machine.card or "")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,8 @@ class Sweep:
 
     _log: Log
     interrupted: bool = False
+    _untried: int = field(default=0, compare=False)  # of the points that were asked for
+    _is_loaded: bool = field(default=False, compare=False)
 
     @cached_property
     def points(self) -> tuple[Point, ...]:
@@ -36,45 +38,54 @@ class Sweep:
         return self._log.workloads
 
     def best(self, workload: str | None = None, variant: str | None = None) -> Point:
-        """The fastest right config. See `ties` for those that may be just as fast."""
+        """The fastest right config, by forecast if there was no GPU. `ties` may be as fast."""
         return self.ties(workload, variant)[0]
 
     def ties(self, workload: str | None = None, variant: str | None = None) -> list[Point]:
-        """The best point, followed by all that the measurements cannot tell from it."""
+        """The best point, followed by all that cannot be told from it."""
         points = self._points_of(workload, variant)
         if tied := ranking.ties(points):
             return tied
-        if self._log.machine.card is None:
-            raise SweepError("this sweep ran with no GPU, so it has no timings and no best config")
-        raise SweepError(
-            f"no config was timed ({ranking.tally(points)}); each point's .reason says why"
-        )
+        if self._log.machine.card is not None:
+            what = "no config was timed"
+        elif any(point.status == "ok" and not point.reason for point in points):
+            raise SweepError(
+                "this file has no timings and no forecasts; resume it to add forecasts"
+            )
+        else:
+            what = "there was no GPU, and no config has a forecast"
+        raise SweepError(f"{what} ({ranking.tally(points)}); each point's .reason says why")
 
     def as_config(self, workload: str | None = None, variant: str | None = None) -> str:
         """The best config as code, to paste into a call."""
-        return export.config_code(self.best(workload, variant), self._log.subject)
+        return export.config_code(self.best(workload, variant), self._log)
 
     def as_autotune(self, key: Iterable[str] = (), variant: str | None = None) -> str:
         """A `triton.autotune` decorator with the best config of each workload, as code."""
         variant = self.best(variant=variant).variant
         tied = (self._tied(name, variant) for name in self.workloads)
-        return export.autotune_code([points[0] for points in tied if points], key)
+        return export.autotune_code([points[0] for points in tied if points], key, self._log)
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row for each point and a column for each knob. Times are in microseconds."""
         import pandas
 
         tied = {p.id for name in self.workloads for p in self._tied(name)}
-        return pandas.DataFrame([_frame_row(point, point.id in tied) for point in self.points])
+        timed = "recorded" if self._is_loaded else "measured"
+        return pandas.DataFrame([_frame_row(p, p.id in tied, timed) for p in self.points])
 
     def __repr__(self) -> str:
-        stopped = ", interrupted" if self.interrupted else ""
+        stopped = f", {self._untried:,} not tried within the budget" * bool(self._untried)
+        stopped = ", interrupted" if self.interrupted else stopped
         lines = [
             f"{self._log.subject} on {self._log.machine}: {ranking.tally(self.points)}{stopped}"
         ]
         for name in self.workloads:
             if tied := self._tied(name):
                 lines.append(f"  {name}: {ranking.verdict(tied)}")
+        if any(point.forecast for point in self.points):
+            lines.append(f"  The forecasts are for the {self._log.machine.forecast_card}.")
+            lines += [f"  {each}" for each in ranking.assumptions(self.points)]
         return "\n".join(lines)
 
     def _workload(self, name: str | None) -> str:
@@ -105,12 +116,16 @@ def find_log(source: str | os.PathLike[str]) -> Log:
     return log
 
 
-def _frame_row(point: Point, is_tied: bool) -> dict[str, Any]:
+def _frame_row(point: Point, is_tied: bool, timed: str) -> dict[str, Any]:
     times = dict.fromkeys(("median_us", "low_us", "high_us", "samples"), float("nan"))
+    said = asdict(point.forecast) if point.forecast else {}
+    said.pop("assumptions", None)
     sizes = ("registers", "shared_bytes", "spill_bytes")
     facts = {
         "status": point.status,
+        "source": timed if point.timing else point.forecast and "forecast",
         **(asdict(point.timing) if point.timing else times),
+        **{f"forecast_{key}": value for key, value in said.items()},
         "tied_for_best": is_tied,
         **{
             size: max((getattr(launch, size) for launch in point.launches), default=float("nan"))

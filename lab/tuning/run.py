@@ -1,6 +1,8 @@
 """A sweep: plan the trials, skip those already in the file, run the rest, hold the finals."""
 
+import math
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
@@ -11,11 +13,13 @@ from lab.subjects.subject import Subject
 from lab.tuning import plan, ranking, resuming
 from lab.tuning.journal import Journal
 from lab.tuning.local_runner import LocalRunner
-from lab.tuning.measurements import Baseline, Trial
+from lab.tuning.measurements import Baseline, Point, Trial, Withdrawal
 from lab.tuning.progress import Progress
 from lab.tuning.remote_runner import RemoteRunner
 from lab.tuning.results import Sweep
 from lab.tuning.sweep_format import Log, Row
+
+FIRST_ROUND = 0.9  # its share of a budget, which leaves time to measure the leaders again
 
 
 def run_sweep(
@@ -24,6 +28,8 @@ def run_sweep(
     out: str | os.PathLike[str] | None = None,
     timeout: float = 30,
     executor: Executor | None = None,
+    budget: float | None = None,
+    card: str | None = None,
     new_progress: Callable[[int], Progress] = Progress,
 ) -> Sweep:
     if not isinstance(executor, Executor | None):
@@ -31,8 +37,11 @@ def run_sweep(
             f"executor={executor!r} is not a concurrent.futures executor; "
             "for Dask, pass client.get_executor()"
         )
+    if budget is not None:
+        plan.check_seconds("budget", budget)
+    deadline = time.monotonic() + FIRST_ROUND * (budget or math.inf)
     trials = plan.trials_of(subject, settings)
-    job = plan.job_of(subject, trials, timeout)
+    job = plan.job_of(subject, trials, timeout, card)
     with ExitStack() as stack:
         journal = stale = None
         if out is not None:
@@ -43,14 +52,18 @@ def run_sweep(
         runner = LocalRunner(job) if executor is None else RemoteRunner(job, executor)
         stack.callback(runner.close)
         machine = runner.describe()
+        if card is not None and machine.card is not None:
+            raise ValueError(
+                f"card= is for forecasts, and this sweep measures on the {machine.card}"
+            )
         log = journal.begin(subject.name, machine) if journal else Log(subject.name, machine)
-        run = _Run(log, trials, journal, progress)
+        run = _Run(log, trials, journal, progress, deadline)
         if stale:
             run.keep(stale)
         finished = run.with_runner(runner)
         if journal:
             journal.mend()
-    return Sweep(run.log, not finished)
+    return Sweep(run.log, not finished, _untried=len(trials) - int(progress.n))
 
 
 @dataclass
@@ -59,6 +72,7 @@ class _Run:
     trials: list[Trial]
     journal: Journal | None
     progress: Progress
+    deadline: float
 
     def with_runner(self, runner: LocalRunner | RemoteRunner) -> bool:
         """Whether it ran to the end, and not to an interrupt."""
@@ -66,7 +80,7 @@ class _Run:
         try:
             self._first_round(runner)
             self._finals(runner)
-            ending = "finished"
+            ending = "finished" if self.progress.n == len(self.trials) else "the budget is spent"
             return True
         except KeyboardInterrupt:
             ending = "interrupted; what was measured is kept"
@@ -75,15 +89,18 @@ class _Run:
             self.progress.begin_stage(ending)
 
     def _first_round(self, runner: LocalRunner | RemoteRunner) -> None:
-        known = {point.id for point in self.log.points}
-        remaining = [trial for trial in self.trials if trial.id not in known]
+        known = {point.id: point for point in ranking.settled(self.log)}
+        remaining = [t for t in self.trials if t.id not in known or _lacks_forecast(known[t.id])]
         done = len(self.trials) - len(remaining)
         self.progress.begin_stage("resuming" if done else "starting", done)
-        for row in runner.run(remaining):
+        for row in runner.run(remaining, self.deadline - time.monotonic()):
             if not isinstance(row, Baseline):
-                self.keep(row)
+                self.keep(ranking.final_of(row.workload, [row]) if row.id in known else row)
                 self.progress.add_point()
-            elif self.log.baseline(row.name) is None:
+            elif (earlier := self.log.baseline(row.name)) is None:
+                self.keep(row)
+            elif earlier.inputs != row.inputs and self.log.machine.card is None:
+                self.keep(Withdrawal((), (row.name,)))  # release 0.1 described the small inputs
                 self.keep(row)
 
     def _finals(self, runner: LocalRunner | RemoteRunner) -> None:
@@ -102,3 +119,8 @@ class _Run:
         if self.journal:
             self.journal.append(row)
         self.log = self.progress.log = self.log.plus(row)
+
+
+def _lacks_forecast(point: Point) -> bool:
+    """As release 0.1 left a right config where there was no GPU."""
+    return point.status == "ok" and not (point.timing or point.forecast or point.reason)

@@ -84,7 +84,11 @@ def header_line(subject: str, machine: Machine) -> bytes:
             "subject": subject,
             "card": machine.card,
             "libraries": {"torch": machine.torch, "triton": machine.triton, "cuda": machine.cuda},
-            "roofs": machine.roofs and _dump(machine.roofs),
+            **{
+                key: each
+                for key, each in _dump(machine).items()
+                if key in ("roofs", "forecast_card")
+            },
         }
     )
 
@@ -191,7 +195,7 @@ class _Reader:
             self._header = self._header or header
             _same(header, self._header, "a header for another subject, card or library")
         elif row.keys() & {"workload", "variant", "config"} or row.get("kind") == "point":
-            point = _load(Point, row)
+            point = _point(row)
             first = self._hashes.setdefault(point.code, point.kernel_hash)
             _same(point.kernel_hash, first, f"a point from other code for {point.variant}")
             self._points.setdefault(point.id, point)
@@ -231,6 +235,14 @@ def _header(row: Json) -> Log:
     return Log(_field(row, "subject", str), machine)
 
 
+def _point(row: Json) -> Point:
+    """Its id tells whether a knob's 4.0 was a 4 before another program saved the file."""
+    point = _load(Point, row)
+    whole = {k: int(v) for k, v in point.config.items() if type(v) is float and v.is_integer()}
+    mended = replace(point, config=point.config | whole) if whole else point
+    return mended if mended.id == row.get("id") else point
+
+
 _field_types: Any = functools.cache(get_type_hints)
 
 
@@ -238,6 +250,8 @@ def _load(record: Any, row: Json) -> Any:
     """A dataclass from its row, each value checked against the type of its field."""
     if row.get("status", "ok") != "ok":
         row = row | {"timing": None}
+    if row.get("status") not in (None, "ok", "unchecked"):
+        row = row | {"forecast": None}
     keys = (each.name for each in fields(record) if each.name in row or not each.metadata)
     return record(**{key: _field(row, key, _field_types(record)[key]) for key in keys})
 
@@ -250,6 +264,8 @@ def _field(row: Json, key: str, kind: Any) -> Any:
         return tuple(_field({key: each}, key, parts[0]) for each in value or ())
     if is_dataclass(kind) and isinstance(value, dict):
         return _load(kind, value)
+    if kind is int and isinstance(value, float) and value.is_integer():
+        value = int(value)  # as pandas writes a column with gaps
     if origin is Literal:
         fits = value in parts
     elif origin is Mapping:  # a config

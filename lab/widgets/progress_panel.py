@@ -4,6 +4,7 @@ import threading
 from typing import Any
 
 import ipywidgets
+from IPython import get_ipython
 from IPython.display import display
 
 from lab.tuning.progress import Progress
@@ -24,7 +25,8 @@ class ProgressPanel(Progress):
         self._sentence.layout.flex = "1"
         self._is_due, self._drawing = False, threading.Lock()
         rows = [controls.row([self._bar, self._sentence]), self._chart]
-        display(Panel(rows, f"<progress of the sweep of {subject}>"))
+        self._panel, self._cell = Panel(rows, f"<progress of the sweep of {subject}>"), _cell()
+        display(self._panel)
         super().__init__(total)
 
     def add_point(self) -> None:
@@ -33,6 +35,15 @@ class ProgressPanel(Progress):
         if not self._is_due:
             self._is_due = True
             threading.Timer(REDRAW_SECONDS, self.display).start()
+
+    def end_with(self, results: ipywidgets.Widget) -> None:
+        """Put the finished sweep, whose points can be clicked, in place of the chart."""
+        self._panel.children = (self._panel.children[0], results)
+
+    def make_way(self) -> None:
+        """The sweep is about to be shown. In its own cell, once is enough."""
+        if _cell() == self._cell:
+            self._panel.children = self._panel.children[:1]
 
     def close(self) -> None:
         self.disable = True
@@ -45,3 +56,7 @@ class ProgressPanel(Progress):
                 slots = self._bar.max // len(log.workloads)
                 chart = results_chart(log, log.points[-1].workload, slots)
                 self._chart.show(chart, *failures(log.points))
+
+
+def _cell() -> int | None:
+    return getattr(get_ipython(), "execution_count", None)

@@ -4,6 +4,7 @@ from typing import Any
 
 import ipywidgets
 
+from lab.subjects.full_size import without_gpu
 from lab.subjects.launchers import with_knobs
 from lab.subjects.ops import OPS
 from lab.subjects.subject import Subject
@@ -12,7 +13,7 @@ from lab.tuning.measurements import Point
 from lab.tuning.replay import stale_variants
 from lab.tuning.sweep_format import Log
 from lab.views import theme
-from lab.views.sweeps import heat_map, overview, scatter
+from lab.views.sweeps import heat_map, marks, overview, scatter
 from lab.widgets import controls
 from lab.widgets.explorer import Explorer
 from lab.widgets.figure import FigureView, Panel
@@ -37,7 +38,7 @@ class _PointOpener(ipywidgets.VBox):
                 self._explore(point)
 
     def _explore(self, point: Point) -> None:
-        outcome = point.timing or f"{point.status}. {point.reason or ''}"
+        outcome = f"{marks.outcome(point)}. {point.reason or ''}"
         heading = theme.note(f"{point.variant} with {point.knobs}: {outcome}")
         self.message.busy = "Opening the explorer…"
         try:
@@ -72,7 +73,7 @@ class _PointOpener(ipywidgets.VBox):
         space = {knob: heat_map.values_of(log.points, knob) for knob in point.config}
         sizes = {baseline.name: baseline.elements for baseline in log.baselines}
         smallest = min(subject.workloads, key=lambda each: sizes.get(each.name, 0))
-        args = smallest.arguments("cpu")
+        args = without_gpu(smallest, "cpu")
         return Explorer(with_knobs(subject.refreshed(), args, point.config, space))
 
 
@@ -134,7 +135,7 @@ class SweepBrowser(Panel):
 
     def _offer_points(self) -> None:
         points = ranking.points_of(self._log, self.controls["workload"].value)
-        ordered = ranking.by_time(points) + [point for point in points if not point.timing]
+        ordered = ranking.by_time(points) + [p for p in points if not (p.timing or p.forecast)]
         named = [(f"{point.variant}: {point.knobs}", point.id) for point in ordered]
         self.controls["point"].options = [("click a point, or choose one here", ""), *named]
         self.controls["point"].value = ""

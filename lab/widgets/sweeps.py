@@ -1,13 +1,13 @@
 """`lab.sweep` and `lab.load_sweep`. They import no widget until there is something to draw."""
 
-import functools
 import os
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from lab.subjects.autotuned import kernel_knobs, own_configs
 from lab.subjects.launchers import of_launcher
 from lab.subjects.ops import find_op
 from lab.subjects.subject import Subject
@@ -18,6 +18,7 @@ from lab.tuning.run import run_sweep
 
 if TYPE_CHECKING:
     from lab.widgets.figure import Panel
+    from lab.widgets.progress_panel import ProgressPanel
 
 
 def sweep(
@@ -33,6 +34,8 @@ def sweep(
     atol: float | None = None,
     operations: Callable[..., int] | None = None,
     timeout: float = 30,
+    budget: float | None = None,
+    card: str | None = None,
     executor: Executor | None = None,
 ) -> "DrawableSweep":
     """Check every config of a space against a reference, and time those that are right.
@@ -41,14 +44,16 @@ def sweep(
     `launcher(*args, **config)` and must return what `reference(*args)` does, to within `rtol` and
     `atol`; `operations(*args)` counts its arithmetic, for the roofline.
 
-    `space` maps each knob to its values, or lists configs. `workloads` is a tuple of arguments, a
-    function from a device to one, or a dict of either by name; for an op it may also name some of
-    the op's own. As with `lab.trace`, one tuple of arguments may follow `target` instead.
-    `out` is the file to append to and to resume from. `timeout` is in seconds for each point. With
-    an `executor`, batches of points run wherever it sends them.
+    `space` maps each knob to its values, or lists configs; for a launcher of an autotuned kernel
+    it is that kernel's configs unless given. `workloads` is a tuple of arguments, a function from
+    a device to one, or a dict of either by name; for an op it may also name some of the op's own.
+    As with `lab.trace`, one tuple of arguments may follow `target` instead. `out` is the file to
+    append to and to resume from. `timeout` is in seconds for each point, and `budget` for the
+    whole sweep, which tries the likeliest configs first. With an `executor`, batches of points run
+    wherever it sends them.
 
-    With no GPU each config is checked and compiled, and none is timed. An interrupt returns what
-    has been measured.
+    With no GPU each config is checked on the workload's inputs for "cpu", and ranked by a forecast
+    for its inputs for "cuda" on a `card`, by default the H100. An interrupt returns what is done.
     """
     if inputs:
         if workloads is not None:
@@ -62,39 +67,56 @@ def sweep(
         subject = op.with_workloads(op.workloads[0].name if workloads is None else workloads)
         settings = plan.op_settings(op, variants, space)
     else:
+        if space is None and callable(target):
+            space = own_configs(target) or None
         if not callable(reference) or space is None or workloads is None or variants is not None:
             raise TypeError(
                 "a launcher's sweep needs reference=, space= and workloads=, and has no variants; "
                 'try lab.sweep(add, reference=torch.add, space={"BLOCK": [256]}, workloads=(x, y))'
             )
         subject = of_launcher(target, workloads, reference, rtol, atol, operations)
-        settings = plan.launcher_settings(subject, space)
-    results = run_sweep(subject, settings, out, timeout, executor, _progress_of(subject))
-    return DrawableSweep(**vars(results), _subject=subject)
+        configs = plan.configs_in(space)
+        tuned = kernel_knobs(subject.function, {knob for config in configs for knob in config})
+        subject = replace(subject, kernel_knobs=tuned)
+        settings = plan.launcher_settings(subject, configs)
+    panels: list[ProgressPanel] = []
+
+    def new_progress(total: int) -> Progress:
+        if not _in_notebook():
+            return Progress(total)
+        from lab.widgets.progress_panel import ProgressPanel
+
+        panels.append(ProgressPanel(subject.name, total))
+        return panels[0]
+
+    done = run_sweep(subject, settings, out, timeout, executor, budget, card, new_progress)
+    results = DrawableSweep(**vars(done), _subject=subject)
+    for panel in panels:
+        panel.end_with(results.show())
+        return replace(results, _panel=panel)
+    return results
 
 
 def load_sweep(source: str | os.PathLike[str]) -> "DrawableSweep":
     """Read a sweep file, or given an op's name, the H100 recording that ships with the lab."""
-    return DrawableSweep(find_log(source))
+    return DrawableSweep(find_log(source), _is_loaded=True)
 
 
-def _progress_of(subject: Subject) -> Callable[[int], Progress]:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if not hasattr(shell, "kernel"):
-        return Progress
-    from lab.widgets.progress_panel import ProgressPanel
-
-    return functools.partial(ProgressPanel, subject.name)
+def _in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 @dataclass(frozen=True, repr=False)
 class DrawableSweep(Sweep):
     _subject: Subject | None = field(default=None, compare=False)  # a file does not hold it
+    _panel: "ProgressPanel | None" = field(default=None, compare=False)
 
     def show(self, view: str = "results", workload: str | None = None) -> "Panel":
         """A widget that opens at "results", "heat map", "size", "roofline" or "registers"."""
         from lab.widgets.sweep_browser import SweepBrowser
 
+        if self._panel is not None:
+            self._panel.make_way()
         return SweepBrowser(self._log, view, self._workload(workload), self._subject)
 
     def beside(self, other: "DrawableSweep", workload: str | None = None) -> "Panel":
@@ -105,6 +127,10 @@ class DrawableSweep(Sweep):
             raise TypeError(f"{other!r} is not a sweep; open a file with lab.load_sweep(path)")
         subjects = (self._subject, other._subject)
         return Comparison((self._log, other._log), subjects, self._workload(workload))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The results alone, since a widget or a notebook's launcher cannot be pickled."""
+        return DrawableSweep, (self._log, self.interrupted, self._untried, self._is_loaded)
 
     def _ipython_display_(self) -> None:
         from IPython.display import display

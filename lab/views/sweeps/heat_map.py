@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from lab.subjects.launchers import in_order
 from lab.tuning import ranking
 from lab.tuning.measurements import Point
 from lab.tuning.sweep_format import Log
@@ -11,6 +12,7 @@ from lab.views import theme
 from lab.views.sweeps import marks
 
 _MOST_LABELS = 200
+_GOOD = ("ok", "unchecked")
 
 
 def knobs_of(points: Sequence[Point]) -> list[str]:
@@ -25,14 +27,15 @@ def heat_map_view(log: Log, workload: str, variant: str, across: str, up: str) -
     if not points:
         return [theme.note(f"There are no points for {variant} on this workload.")]
     up = "" if up == across else up
-    timed = log.machine.card is not None
+    timed, about = marks.has_times(log), "≈" * marks.is_forecast(log)
+    rated = {p.id for p in (ranking.by_time(points) if timed else points) if p.status in _GOOD}
     amount = marks.microseconds if timed else marks.registers
     columns, rows = values_of(points, across), values_of(points, up)
     cells: dict[tuple[int, int], Point] = {}
-    for point in sorted(points, key=lambda p: amount(p) if p.status == "ok" else math.inf):
+    for point in sorted(points, key=lambda p: amount(p) if p.id in rated else math.inf):
         place = columns.index(point.config.get(across)), rows.index(point.config.get(up))
         cells.setdefault(place, point)
-    amounts = {at: amount(point) for at, point in cells.items() if point.status == "ok"}
+    amounts = {at: amount(point) for at, point in cells.items() if point.id in rated}
     # Colour follows the logarithm, or one terrible config would leave all others the same shade.
     shades = {at: math.log(max(value, 1e-3)) for at, value in amounts.items()}
     low, high = min(shades.values(), default=0), max(shades.values(), default=0)
@@ -54,28 +57,32 @@ def heat_map_view(log: Log, workload: str, variant: str, across: str, up: str) -
         "xgap": 2,
         "ygap": 2,
         "colorbar": {
-            "title": {"text": "µs" if timed else "registers"},
+            "title": {"text": f"{about}µs" if timed else "registers"},
             "tickvals": ends,
             "ticktext": [_number(math.exp(end), timed) for end in ends],
             "thickness": 12,
         },
     }
-    tied = {point.id for point in ranking.ties(points)}
+    tied = {point.id for point in ranking.ties(points)[: 1 if about else None]}
     labels = [
         {"x": x, "y": y, "showarrow": False}
         | (
-            _label(_number(amounts[x, y], timed), point.id in tied, shades[x, y] > ends[1])
-            if point.status == "ok"
-            else {"text": f"✕ {point.status}", "font": {"color": theme.FAULT}}
+            _label(about + _number(amounts[x, y], timed), point.id in tied, shades[x, y] > ends[1])
+            if point.id in rated
+            else {
+                "text": "no forecast" if point.status in _GOOD else f"✕ {point.status}",
+                "font": {"color": theme.FAULT},
+            }
         )
         for (x, y), point in cells.items()
     ]
     others = [knob for knob in knobs_of(points) if knob not in (across, up)]
     notes = [f"Each cell is the best over {', '.join(others)}."] if others else []
-    notes.append("★ marks the fastest, and any tie with it." if timed else marks.UNTIMED)
+    star = "★ marks the best forecast." if about else "★ marks the fastest, and any tie with it."
+    notes.append(star if timed else marks.UNTIMED)
     figure = theme.figure(
         [heat],
-        f"{variant}: {marks.TIME if timed else marks.REGISTERS} by "
+        f"{variant}: {marks.time_label(log) if timed else marks.REGISTERS} by "
         f"{' and '.join(filter(None, (across, up))) or 'config'}",
         f"{marks.provenance(log, workload)}\n{' '.join(notes)}",
         height=min(max(50 * len(rows), 130), 400),
@@ -87,8 +94,7 @@ def heat_map_view(log: Log, workload: str, variant: str, across: str, up: str) -
 
 
 def values_of(points: Sequence[Point], knob: str) -> list[Any]:
-    values = dict.fromkeys(point.config.get(knob) for point in points)
-    return sorted(values, key=lambda v: (0, v) if isinstance(v, int | float) else (1, str(v)))
+    return in_order(point.config.get(knob) for point in points)
 
 
 def _number(value: float, is_time: bool) -> str:

@@ -10,11 +10,39 @@ from lab.tuning.sweep_format import Log
 from lab.views import theme
 
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "hexagon")
-TIME = "median time (µs)"
 REGISTERS = "registers per thread"
-UNTIMED = "There was no GPU, so nothing was timed."
+UNTIMED = "There was no GPU, so nothing was timed, and there are no forecasts."
 
 Trace = dict[str, Any]
+
+
+def is_forecast(log: Log) -> bool:
+    return log.machine.card is None and has_times(log)
+
+
+def has_times(log: Log) -> bool:
+    """Measured or forecast."""
+    return log.machine.card is not None or any(point.forecast for point in ranking.settled(log))
+
+
+def time_word(log: Log) -> str:
+    return "forecast time" if is_forecast(log) else "time"
+
+
+def time_label(log: Log) -> str:
+    return "forecast time (µs)" if is_forecast(log) else "median time (µs)"
+
+
+def origin(log: Log) -> str:
+    if is_forecast(log):
+        return f"Forecast for the {log.machine.forecast_card}, not measured"
+    return str(log.machine)
+
+
+def outcome(point: Point) -> str:
+    if point.forecast:
+        return f"{point.forecast}, limited by {point.forecast.limit}"
+    return str(point.timing or point.status)
 
 
 def microseconds(point: Point) -> float:
@@ -27,7 +55,7 @@ def registers(point: Point) -> int:
 
 def provenance(log: Log, workload: str | None = None) -> str:
     baseline = log.baseline(workload) if workload else None
-    return f"{f'{workload}: {baseline.inputs}. ' if baseline else ''}{log.machine}."
+    return f"{f'{workload}: {baseline.inputs}. ' if baseline else ''}{origin(log)}."
 
 
 def reference_name(log: Log) -> str:
@@ -35,7 +63,7 @@ def reference_name(log: Log) -> str:
 
 
 def hover(point: Point) -> str:
-    lines = [f"{point.variant} on {point.workload}", point.knobs, str(point.timing or point.status)]
+    lines = [f"{point.variant} on {point.workload}", point.knobs, outcome(point)]
     lines += [
         f"{each.kernel}: {each.registers} registers, {each.shared_bytes:,} B shared, "
         f"{each.spill_bytes:,} B spilled"
@@ -67,7 +95,11 @@ def markers(
 def by_variant(
     log: Log, points: Sequence[Point], x: Callable[[Point], Any], y: Callable[[Point], Any]
 ) -> list[Trace]:
-    """A trace for each variant, which keeps its colour and shape from picture to picture."""
+    """A trace for each variant, which keeps its colour and shape from picture to picture.
+
+    A forecast is hollow.
+    """
+    hollow = "-open" * is_forecast(log)
     return [
         markers(
             variant,
@@ -75,11 +107,25 @@ def by_variant(
             x,
             y,
             color=theme.SERIES[index % len(theme.SERIES)],
-            symbol=SYMBOLS[index % len(SYMBOLS)],
+            symbol=SYMBOLS[index % len(SYMBOLS)] + hollow,
         )
         for index, variant in enumerate(log.variants)
         if (own := [point for point in points if point.variant == variant])
     ]
+
+
+def with_ranges(trace: Trace, points: Sequence[Point]) -> Trace:
+    """With a bar through each forecast, from the least to the most that it could be."""
+    forecasts = {point.id: point.forecast for point in points}
+    said = [each for id in trace["customdata"] if (each := forecasts[id])]
+    bars = {
+        "array": [each.high_us - each.us for each in said],
+        "arrayminus": [each.us - each.low_us for each in said],
+        "color": trace["marker"]["color"],
+        "thickness": 1,
+        "width": 0,
+    }
+    return trace | {"error_y": bars} if said else trace
 
 
 def rings(
@@ -88,6 +134,8 @@ def rings(
     """Round the fastest of the points, and those in a tie with it."""
     tied = ranking.ties(points)
     name = "tied for fastest" if len(tied) > 1 else "fastest"
+    if tied and tied[0].forecast:
+        name, tied = "best forecast", tied[:1]
     style = {"symbol": "circle-open", "size": 17, "color": theme.USEFUL, "line": {"width": 2}}
     return [markers(name, tied, x, y, **style)] if tied else []
 

@@ -19,22 +19,25 @@ def results_view(log: Log, workload: str) -> list[theme.Part]:
 
 def results_chart(log: Log, workload: str, slots: int = 0) -> theme.Figure:
     """`slots` leaves room for points still to come."""
-    points, timed = ranking.points_of(log, workload), log.machine.card is not None
+    points, timed = ranking.points_of(log, workload), marks.has_times(log)
     places = {point.id: place for place, point in enumerate(points, start=1)}
     right = max(slots, len(points)) + 0.9
 
     def place(point: Point) -> int:
         return places[point.id]
 
-    good = [point for point in points if (point.timing if timed else point.status == "ok")]
+    good = ranking.by_time(points) if timed else [each for each in points if each.status == "ok"]
     data = marks.by_variant(log, good, place, marks.microseconds if timed else marks.registers)
+    data = [marks.with_ranges(trace, good) for trace in data]
     data += marks.rings(good, place, marks.microseconds) + marks.yardsticks(log, workload, 0, right)
-    yaxis = marks.log_axis(marks.TIME, data, "y") if timed else theme.axis(marks.REGISTERS)
-    if bad := [point for point in points if point.status != "ok"]:
+    yaxis = (
+        marks.log_axis(marks.time_label(log), data, "y") if timed else theme.axis(marks.REGISTERS)
+    )
+    if bad := [point for point in points if point.status not in ("ok", "unchecked")]:
         crosses = marks.markers("failed or refused", bad, place, lambda _: 0, symbol="x")
         crosses["marker"]["color"] = theme.FAULT
         data.append(crosses | {"yaxis": "y2"})
-    what = "time" if timed else "registers"
+    what = marks.time_word(log) if timed else "registers"
     return theme.figure(
         data,
         f"{log.subject}: the {what} of each config ({ranking.tally(points)})",
@@ -54,14 +57,18 @@ def _leaders(points: Sequence[Point]) -> list[theme.Part]:
     if not tied:
         return []
     rows = [
-        (point.variant, point.knobs, point.timing, _standing(point, tied))
+        (point.variant, point.knobs, marks.outcome(point), _standing(point, tied))
         for point in ranking.by_time(points)[:LISTED]
     ]
-    header = ("kernel", "config", "median (20th to 80th percentile)", "")
-    return [theme.note(f"{ranking.verdict(tied)}.", "good"), theme.table(header, rows)]
+    heading = "forecast (its range)" if tied[0].forecast else "median (20th to 80th percentile)"
+    verdict = theme.note(f"{ranking.verdict(tied)}.", "plain" if tied[0].forecast else "good")
+    table = theme.table(("kernel", "config", heading, ""), rows)
+    return [verdict, table, *map(theme.note, ranking.assumptions(points))]
 
 
 def _standing(point: Point, tied: list[Point]) -> str:
+    if point in tied and point.forecast:
+        return "best forecast" if point == tied[0] else "too close to call"
     if point in tied:
         return "tie" if len(tied) > 1 else "fastest"
     return f"{marks.microseconds(point) / marks.microseconds(tied[0]) - 1:.1%} slower"
@@ -71,13 +78,13 @@ def failures(points: Sequence[Point]) -> list[theme.Part]:
     """A note for each way in which a variant failed, with the first config that did."""
     groups: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for point in points:
-        if point.status != "ok":
+        if point.status != "ok" or point.reason:
             groups[point.variant, point.status].append(point)
     return [
         theme.note(
             f"{status}: {theme.counted(len(group), 'config')} of {variant}, the first with "
             f"{group[0].knobs}.\n{group[0].reason}",
-            "warning" if status in ("refused", "unsupported") else "error",
+            "warning" if status in ("ok", "unchecked", "refused", "unsupported") else "error",
         )
         for (variant, status), group in groups.items()
     ]
@@ -88,12 +95,13 @@ def side_by_side(first: Log, second: Log, workload: str) -> list[theme.Part]:
     names = [each.name for each in second.baselines]
     other = workload if workload in names or not names else names[0]
     sides = (("A", first, workload), ("B", second, other))
-    timed = all(log.machine.card for log in (first, second))
+    timed = marks.has_times(first) and marks.has_times(second)
     height = marks.microseconds if timed else marks.registers
-    good = [
-        sorted((p for p in ranking.points_of(log, name) if p.status == "ok"), key=height)
-        for _, log, name in sides
-    ]
+    both = [ranking.points_of(log, name) for _, log, name in sides]
+    right = (
+        sorted((p for p in points if p.status == "ok"), key=marks.registers) for points in both
+    )
+    good = list(map(ranking.by_time, both) if timed else right)
 
     def setting(point: Point) -> str:
         # Two launchers have different names, and are compared by their configs alone.
@@ -101,28 +109,30 @@ def side_by_side(first: Log, second: Log, workload: str) -> list[theme.Part]:
         return f"{rung} {sorted(point.config.items())}"
 
     columns = {key: n for n, key in enumerate(dict.fromkeys(map(setting, good[0] + good[1])), 1)}
-    data = [
-        marks.markers(
-            f"{letter}: {log.subject}", points, lambda p: columns[setting(p)], height, **style
-        )
-        for (letter, log, _), points, style in zip(sides, good, _SIDE_STYLES, strict=True)
-    ]
+    data = []
+    for (letter, log, _), points, style in zip(sides, good, _SIDE_STYLES, strict=True):
+        is_forecast = timed and marks.is_forecast(log)
+        name = f"{letter}: {log.subject}{' (forecast)' * is_forecast}"
+        style = style | {"symbol": style["symbol"] + "-open" * is_forecast}
+        trace = marks.markers(name, points, lambda p: columns[setting(p)], height, **style)
+        data.append(marks.with_ranges(trace, points) if timed else trace)
+    labels = " or ".join(dict.fromkeys(map(marks.time_label, (first, second))))
     shared = len(set(map(setting, good[0])) & set(map(setting, good[1])))
     figure = theme.figure(
         data,
         f"Two sweeps side by side, with {theme.counted(shared, 'config')} in common",
-        "" if timed else "At least one had no GPU, so this compares registers and not times.",
+        "" if timed else "At least one has no times, so this compares registers and not times.",
         xaxis=theme.axis("config, in A's order", **_whole_ticks(len(columns))),
-        yaxis=marks.log_axis(marks.TIME if timed else marks.REGISTERS, data, "y"),
+        yaxis=marks.log_axis(labels if timed else marks.REGISTERS, data, "y"),
     )
     facts = (_facts(log, name) for _, log, name in sides)
-    labels = ("kernel", "measured on", "workload", "points", "best")
-    return [figure, theme.table(("", "A", "B"), zip(labels, *facts, strict=True))]
+    headings = ("kernel", "times", "workload", "points", "best")
+    return [figure, theme.table(("", "A", "B"), zip(headings, *facts, strict=True))]
 
 
 _SIDE_STYLES: tuple[marks.Trace, ...] = (
-    {"color": theme.SERIES[0], "symbol": "circle"},
-    {"color": theme.PINNED, "symbol": "diamond-open", "size": 11, "line": {"width": 2}},
+    {"color": theme.SERIES[0], "symbol": "circle", "size": 12},
+    {"color": theme.PINNED, "symbol": "diamond", "size": 8},
 )
 
 
@@ -131,7 +141,7 @@ def _facts(log: Log, workload: str) -> tuple[str, ...]:
     tied = ranking.ties(points)
     return (
         log.subject,
-        str(log.machine),
+        marks.origin(log),
         f"{workload}: {baseline.inputs if baseline else ''}",
         ranking.tally(points),
         ranking.verdict(tied) if tied else "not timed",

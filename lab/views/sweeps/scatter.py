@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from lab.analysis.forecast.rates import rates_of
+from lab.executor.cards import CARDS
 from lab.tuning import ranking
 from lab.tuning.measurements import Baseline, Point, Roofs
 from lab.tuning.sweep_format import Log
@@ -12,7 +14,7 @@ _TERA = 1e12
 
 
 def _needs_timings(log: Log) -> list[theme.Part]:
-    if log.machine.card is not None:
+    if marks.has_times(log):
         return [theme.note("No config has been timed, so there is nothing to draw.")]
     op = log.subject if log.is_of_op else "histc"
     return [theme.note(f"{marks.UNTIMED} lab.load_sweep({op!r}) opens a sweep made on a GPU.")]
@@ -35,16 +37,18 @@ def size_view(log: Log) -> list[theme.Part]:
         ("memory floor", "floor", "dot", "line-ew-open"),
     ):
         known = [(each.elements, t.median_us) for each in baselines if (t := getattr(each, field))]
+        if not known:
+            continue
         line = marks.guide(name, [x for x, _ in known], [y for _, y in known], dash)
         data.append(line | {"marker": {"symbol": symbol, "size": 9, "color": theme.REFERENCE}})
     # Workloads of one size differ in something else, which a line would hide.
     is_series = len(sizes) > 1 and len(set(sizes.values())) == len(sizes)
     figure = theme.figure(
         [trace | {"mode": "lines+markers" if is_series else "markers"} for trace in data],
-        f"{log.subject}: the best config's time against the size of the workload",
+        f"{log.subject}: the best config's {marks.time_word(log)} against the size of the workload",
         marks.provenance(log),
         xaxis=marks.log_axis("elements in the largest tensor", data, "x"),
-        yaxis=marks.log_axis(marks.TIME, data, "y"),
+        yaxis=marks.log_axis(marks.time_label(log), data, "y"),
     )
     advice = theme.note("For a curve, give lab.sweep workloads that differ only in their size.")
     return [figure] if is_series else [figure, advice]
@@ -63,16 +67,17 @@ def registers_view(log: Log, workload: str) -> list[theme.Part]:
         data.append(marks.markers("spills to memory", spilling, *axes, **style))
     figure = theme.figure(
         data,
-        f"{log.subject}: time against registers",
+        f"{log.subject}: {marks.time_word(log)} against registers",
         marks.provenance(log, workload),
         xaxis=theme.axis(f"{marks.REGISTERS}, in the launch that takes most", rangemode="tozero"),
-        yaxis=marks.log_axis(marks.TIME, data, "y"),
+        yaxis=marks.log_axis(marks.time_label(log), data, "y"),
     )
     return [figure]
 
 
 def roofline_view(log: Log) -> list[theme.Part]:
-    timed, roofs = ranking.by_time(ranking.settled(log)), log.machine.roofs
+    timed = ranking.by_time(ranking.settled(log))
+    roofs = _model_roofs(log) if marks.is_forecast(log) else log.machine.roofs
     if not timed or roofs is None:
         return _needs_timings(log)
     work = {each.name: each for each in log.baselines if each.operations and each.bytes}
@@ -96,17 +101,27 @@ def roofline_view(log: Log) -> list[theme.Part]:
         corners = sorted({left, max(left, peak / roofs.bytes_per_s), right})
         heights = [min(peak, corner * roofs.bytes_per_s) / _TERA for corner in corners]
         data.append(marks.guide(f"{name} roof: {peak / _TERA:,.0f}", corners, heights, dash))
+    levels = "the model's peaks" if marks.is_forecast(log) else "torch's matrix products"
     figure = theme.figure(
         data,
         f"{log.subject}: every config under the card's roofline",
-        f"{marks.provenance(log)} The slope is torch's copy, at {roofs.bytes_per_s / _TERA:.2f} "
-        "TB/s, and the levels are its matrix products. Operations and bytes are the least that "
-        "the problem needs.",
+        f"{marks.provenance(log)} The slope is a copy, at {roofs.bytes_per_s / _TERA:.2f} TB/s, "
+        f"and the levels are {levels}. Operations and bytes are the least that the problem needs.",
         height=320,
         xaxis=marks.log_axis("operations per byte", data, "x"),
         yaxis=marks.log_axis("10¹² operations per second", data, "y"),
     )
     return [figure]
+
+
+def _model_roofs(log: Log) -> Roofs | None:
+    try:
+        rates = rates_of(card := CARDS[log.machine.forecast_card])
+    except (KeyError, ValueError):  # a card that only the sweep's own machine knew
+        return None
+    clocks = 1e9 * rates.clock_ghz * card.sms
+    # A multiply-add is two operations, and TF32 runs at half the rate of fp16.
+    return Roofs(_TERA * rates.dram_copy, 2 * rates.fp32 * clocks, rates.tensor / 2 * clocks)
 
 
 def _operations(baseline: Baseline) -> int:
@@ -124,7 +139,7 @@ def _bandwidth_view(log: Log, timed: list[Point], roofs: Roofs) -> list[theme.Pa
         lambda point: moved[point.workload] / marks.microseconds(point) / 1000,
     )
     ends = min(moved.values(), default=1) / 2e6, max(moved.values(), default=1) * 2 / 1e6
-    data.append(marks.guide("torch's copy", ends, [roofs.bytes_per_s / 1e9] * 2, "solid"))
+    data.append(marks.guide("a copy", ends, [roofs.bytes_per_s / 1e9] * 2, "solid"))
     figure = theme.figure(
         data,
         f"{log.subject}: every config against the card's memory roof",

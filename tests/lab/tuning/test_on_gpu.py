@@ -61,8 +61,9 @@ def test_work_on_the_cpu_gets_no_timing():
 def test_a_kernel_that_overruns_costs_one_point():
     space = {"microseconds": [2000, 5_000_000, 100]}
     results = lab.sweep(waiting, space=space, timeout=3, **DOUBLING)
-    assert [point.status for point in results.points] == ["ok", "timed-out", "ok"]
-    assert results.best() == results.points[2]
+    statuses = {point.config["microseconds"]: point.status for point in results.points}
+    assert statuses == {2000: "ok", 5_000_000: "timed-out", 100: "ok"}
+    assert results.best().config == {"microseconds": 100}
     assert results.best().timing.median_us >= 100
 
 

@@ -6,8 +6,8 @@ import triton
 
 import lab
 from lab.executor.cards import CARDS
-from lab.tuning.bench import Outcome
 from lab.tuning.bench_process import Gpu
+from lab.tuning.outcomes import Outcome
 from tests.lab.launchers import DOUBLING, double, doubled, ramp
 
 BLOCKS = {"BLOCK": [16, 32, 64, 128, 256]}

@@ -9,7 +9,6 @@ import torch
 
 import lab
 from lab.tuning import local_runner
-from lab.tuning.bench import Outcome
 from lab.tuning.results import find_log
 from tests.lab.launchers import double, doubled, ramp
 
@@ -22,7 +21,10 @@ def released(tmp_path, pretend, monkeypatch):
         (tmp_path / name).write_bytes(source.read_bytes())
         return tmp_path / name
 
-    pretend.gpus, pretend.outcome = [], lambda trial, before: Outcome("ok")
+    pretend.gpus, pretend.outcome = (
+        [],
+        lambda trial, before: pretend.foreseen(trial.config["BLOCK"]),
+    )
     return copy
 
 
@@ -33,8 +35,16 @@ def test_a_launchers_file_resumes_and_still_notices_another_reference(released, 
     options = {"space": {"BLOCK": [128, 256, 512]}, "workloads": workloads, "rtol": 1e-3, "atol": 0}
     with pytest.raises(lab.SweepError, match="another reference"):
         lab.sweep(double, reference=torch.clone, out=out, **options)
-    assert len(lab.sweep(double, reference=doubled, out=out, **options).points) == 6
-    assert [trial.config for _, trial in pretend.tried] == [{"BLOCK": 512}] * 2
+    with pytest.raises(lab.SweepError, match="resume it to add forecasts"):
+        lab.load_sweep(out).best()
+    results = lab.sweep(double, reference=doubled, out=out, **options)
+    assert results.best().config == {"BLOCK": 128}
+    assert (
+        results == lab.load_sweep(out) == lab.sweep(double, reference=doubled, out=out, **options)
+    )
+    assert (
+        len(results.points) == len(pretend.tried) == out.read_text().count('"kind": "point"') == 6
+    )
     assert out.read_bytes().startswith(before)
 
 

@@ -10,9 +10,9 @@ import torch
 
 import lab
 from lab.executor.cards import CARDS
-from lab.tuning.bench import Outcome
 from lab.tuning.bench_process import Gpu
 from lab.tuning.journal import Journal
+from lab.tuning.outcomes import Outcome
 from tests.lab.launchers import DOUBLING, double
 
 pytestmark = pytest.mark.usefixtures("pretend")

@@ -1,6 +1,7 @@
 """The sample was written by a real sweep. Never edit it: files like it must load for ever."""
 
 import json
+import re
 from pathlib import Path
 
 import pandas
@@ -40,6 +41,12 @@ def test_keys_and_kinds_from_a_later_release_are_passed_over(tmp_path):
     path = tmp_path / "later.jsonl"
     path.write_text("\n".join(map(json.dumps, [*rows, {"kind": "later"}])))
     assert lab.load_sweep(path) == lab.load_sweep(SAMPLE)
+
+
+def test_whole_numbers_may_have_been_saved_with_a_point(tmp_path):
+    path = tmp_path / "saved.jsonl"
+    path.write_text(re.sub(r'(": \d+)([,}])', r"\1.0\2", SAMPLE.read_text()))
+    assert repr(lab.load_sweep(path).points) == repr(lab.load_sweep(SAMPLE).points)
 
 
 def test_pandas_reads_the_points_as_the_docs_say():

@@ -1,16 +1,19 @@
 import json
 import math
+import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import plotly.graph_objects as go
 import pytest
 
 import lab
-from lab.tuning.bench import Outcome
-from lab.widgets import sweeps
-from lab.widgets.progress_panel import ProgressPanel
+from lab.tuning.measurements import Resources
+from lab.tuning.outcomes import Outcome
+from lab.widgets import progress_panel, sweeps
 from lab.widgets.sweep_browser import VIEWS
 from tests.lab.launchers import DOUBLING, double
+from tests.lab.widgets.test_explorer import seen
 
 SAMPLE = Path(__file__).with_name("sample_v1.jsonl")
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -82,7 +85,7 @@ def test_a_launchers_explorer_keeps_the_reference_and_sorts_its_sliders(pretend)
     click(widget, customdata=next(p.id for p in results.points if p.config["fault"]))
     explorer = widget.opener.explorer
     assert [value for _, value in explorer.controls["BLOCK"].options] == [32, 64, 128]
-    assert "wrong" in explorer._scene.problem
+    assert "The result is wrong" in seen(explorer)
 
 
 def test_a_click_on_a_files_launcher_says_how_to_explore_it():
@@ -95,7 +98,7 @@ def test_a_click_on_a_files_launcher_says_how_to_explore_it():
 @pytest.mark.parametrize("gpus", [0, 1])
 def test_names_and_reasons_stay_text(pretend, gpus):
     def outcome(trial, before):
-        good = pretend.taking(5) if gpus else Outcome("ok")
+        good = pretend.taking(5) if gpus else pretend.foreseen(5)
         return good if trial.config[MARKUP] == MARKUP else Outcome("wrong", MARKUP)
 
     def launcher(x, **knobs):
@@ -118,10 +121,38 @@ def test_progress_counts_the_points_that_a_file_already_holds(pretend, tmp_path,
     assert "3 of 3 points, finished" in shown
 
 
-def test_the_progress_panel_ends_on_the_whole_sweep(pretend, monkeypatch, capsys):
-    panel = ProgressPanel("double", 2)
-    monkeypatch.setattr(sweeps, "_progress_of", lambda subject: lambda total: panel)
-    lab.sweep(double, space={"BLOCK": [16, 32]}, **DOUBLING)
-    assert "2 of 2 points, finished" in panel._sentence.parts[0]
-    assert panel._chart.parts[0]["data"][0]["y"] == [16, 32]
+def test_a_notebook_ends_with_one_chart_and_it_can_be_clicked(pretend, monkeypatch, capsys):
+    shown, shell = [], SimpleNamespace(execution_count=1)
+    monkeypatch.setattr(sweeps, "_in_notebook", lambda: True)
+    monkeypatch.setattr(progress_panel, "display", shown.append)
+    monkeypatch.setattr(progress_panel, "get_ipython", lambda: shell)
+    results = lab.sweep(double, space={"BLOCK": [16, 32]}, **DOUBLING)
+    bar, browser = shown[0].children
+    assert "2 of 2 points, finished" in bar.children[1].parts[0]
     assert not capsys.readouterr().err
+    click(browser, customdata=results.best().id)
+    assert browser.opener.explorer.controls["BLOCK"].value == 16
+    shell.execution_count = 2
+    results.show()
+    assert shown[0].children == (bar, browser)
+    shell.execution_count = 1
+    results.show()
+    assert shown[0].children == (bar,)
+    assert pickle.loads(pickle.dumps(results)) == results
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_forecast_is_called_one_in_every_view(pretend, view):
+    pretend.gpus, pretend.outcome = (
+        [],
+        lambda trial, before: pretend.foreseen(trial.config["BLOCK"]),
+    )
+    pretend.compiled = lambda trial: Outcome("ok", launches=(Resources("kernel", 32, 0, 0),))
+    results = lab.sweep(double, space={"BLOCK": [16, 32]}, card="A100", **DOUBLING)
+    figure = json.dumps(figure_of(results.show(view)))
+    assert "Forecast for the A100, not measured" in figure
+    assert results.best().id in figure
+    assert "median" not in figure
+    a, b = figure_of(results.beside(lab.load_sweep(SAMPLE)))["data"]
+    assert ("forecast" in a["name"], "open" in a["marker"]["symbol"]) == (True, True)
+    assert "forecast" not in b["name"] and "open" not in b["marker"]["symbol"]

@@ -1,0 +1,214 @@
+"""Inside a worker with no GPU: compile, check and forecast a config for the full-size workload."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from lab.analysis.compiler.block_sizes import values_per_thread
+from lab.analysis.compiler.dry_run import dry_run
+from lab.analysis.compiler.report import Report
+from lab.analysis.compiler.reporting import compile_report
+from lab.analysis.diagnosis import compare_trace
+from lab.analysis.forecast.forecasting import forecast
+from lab.analysis.forecast.results import Forecast
+from lab.analysis.tracing.limits import TooLarge
+from lab.analysis.tracing.restoring import arguments_to_restore
+from lab.analysis.tracing.spot_check import spot_check
+from lab.analysis.tracing.trace import Finding, Trace
+from lab.analysis.tracing.tracer import trace
+from lab.executor import tensors_in
+from lab.executor.cards import Card, using_card
+from lab.subjects.full_size import without_gpu
+from lab.subjects.workloads import tensor_bytes
+from lab.tuning.examiner import Examiner, baseline_of, blaming, described, unpacked
+from lab.tuning.measurements import Baseline, Prediction, Resources, Restoring, Status, Trial
+from lab.tuning.outcomes import Failed, Outcome, check_disk, failure, outcome_of
+from lab.tuning.plan import Parcel
+from lab.workers.errors import SweepError, summary
+
+_FINDINGS: dict[str, Status] = {
+    "does-not-compile": "does-not-compile",
+    "out-of-resources": "out-of-resources",
+    "unsupported": "unsupported",
+    "runaway": "timed-out",
+    "assertion": "crashed",
+}  # any other finding makes a config wrong, even if its numbers happen to be right
+_PUBLISHED = "This card's constants are published figures, so its forecasts are unchecked."
+_UNCHECKED = (
+    "The workload is too large to run with no GPU, so a few of its programs were checked for "
+    "findings and the result was not compared. Give workloads= a function that builds small "
+    'inputs when its argument is "cpu".'
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    """All that can be said of one setting at full size with no GPU."""
+
+    inputs: str = ""
+    reports: tuple[Report, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    forecast: Forecast | None = None
+    problem: str = ""  # why there is no forecast
+
+
+class DryBench:
+    """Beside a GPU, `stand_ins` are its arguments, and what is compiled here is cached for it.
+
+    A launcher may keep tensors between calls, so each kind of input gets its own copy of it.
+    """
+
+    def __init__(self, parcel: Parcel, card: Card, stand_ins: bytes | None) -> None:
+        self._parcel, self._card, self._subject = parcel, card, unpacked(parcel)
+        self._unbuilt = ""  # why the small inputs have had to stand for the full-size ones
+        try:
+            with using_card(card):
+                workload = self._subject.workloads[0]
+                self._args = pickle.loads(stand_ins) if stand_ins else without_gpu(workload, "cuda")
+        except Exception as error:
+            self._unbuilt = f'building the inputs for "cuda" failed with no GPU. {summary(error)}'
+            self._args = self._small.args
+
+    def on_card(self, method: str, *args: Any) -> Any:
+        with using_card(self._card):
+            return getattr(self, method)(*args)
+
+    def survey(self, trials: Sequence[Trial]) -> Baseline:
+        """The size of the result comes from the first config whose launcher returns."""
+        _, subject, results = self._small, unpacked(self._parcel), []
+
+        def launch(trial: Trial, *args: Any) -> None:
+            results.append(subject.bound(trial.variant, trial.config)(*args))
+
+        for trial in (each for each in trials if not results):
+            with suppress(Exception):
+                dry_run(lambda *_: None, launch, (trial, *self._args), {})
+        result = results[0] if results else None
+        with suppress(Exception):  # counting may need the result, or values that are not there
+            return baseline_of(self._subject, self._parcel, self._args, result)
+        uncounted = replace(self._subject, operations=None, moved_bytes=tensor_bytes)
+        return baseline_of(uncounted, self._parcel, self._args, result)
+
+    def weigh(self, trial: Trial) -> float:
+        return values_per_thread(self._run(trial), *self._args)
+
+    def compile(self, trial: Trial) -> Outcome:
+        reports = self._reports(trial)
+        launches = tuple(
+            dict.fromkeys(
+                Resources(each.name, each.registers, each.shared_bytes or 0, each.spill_bytes or 0)
+                for each in reports
+                if each.registers is not None
+            )
+        )
+        for problem in (each.problem for each in reports if each.problem):
+            where = f"Line {problem.line}: " if problem.line else ""
+            return replace(failure(problem.kind, where + problem.message), launches=launches)
+        return Outcome("ok", launches=launches)
+
+    def check(self, trial: Trial) -> Outcome:
+        """The small inputs are run in full and compared, and the full-size ones spot-checked."""
+        return outcome_of(partial(self._check, trial))
+
+    def restoring(self, trial: Trial) -> Restoring | None:
+        with suppress(Exception):
+            return _restoring(self._spot_check(trial), trial)
+        return None
+
+    def predict(self, trial: Trial) -> Prediction | str:
+        """Or else why there is no forecast."""
+        try:
+            said = self._forecast(trial)
+        except Exception as error:
+            return summary(error)
+        us, low, high = (round(float(each), 2) for each in (said.us, said.low_us, said.high_us))
+        published = () if said.checked else (_PUBLISHED,)
+        return Prediction(us, low, high, said.limit, (*published, *said.assumptions))
+
+    def study(self, trial: Trial) -> Study:
+        study = Study(described(self._args), tuple(self._reports(trial)))
+        try:
+            for problem in (each.problem for each in study.reports if each.problem):
+                return replace(study, problem=str(problem))
+            study = replace(study, findings=self._spot_check(trial).findings)
+            for finding in study.findings:
+                return replace(study, problem=f"at full size, {finding}")
+            return replace(study, forecast=self._forecast(trial))
+        except Exception as error:
+            return replace(study, problem=summary(error))
+
+    @cached_property
+    def _small(self) -> Examiner:
+        with blaming(self._subject, "building its inputs"):
+            subject = unpacked(self._parcel)
+            return Examiner(subject, without_gpu(subject.workloads[0], "cpu"), "cpu")
+
+    def _run(self, trial: Trial) -> Callable[..., Any]:
+        return self._subject.bound(trial.variant, trial.config)
+
+    def _reports(self, trial: Trial) -> list[Report]:
+        try:
+            return compile_report(self._run(trial), *self._args)
+        except Exception as error:
+            check_disk(summary(error))
+            return []  # the launcher may need its kernels' results; running it will tell
+
+    def _forecast(self, trial: Trial) -> Forecast:
+        if self._unbuilt:
+            raise SweepError(self._unbuilt)
+        return forecast(self._run(trial), *self._args, card=self._card)
+
+    def _spot_check(self, trial: Trial) -> Trace:
+        return spot_check(self._run(trial), *self._args)
+
+    def _check(self, trial: Trial) -> Outcome:
+        if (small := self._verified(trial)) is None:
+            sampled = _sound(self._spot_check(trial), "At full size: ")
+            return Outcome("unchecked", _UNCHECKED, restoring=_restoring(sampled, trial))
+        needs = _restoring(small, trial)
+        if described(self._small.args) != described(self._args):
+            sampled = _sound(self._spot_check(trial), "At full size: ")
+            # Only a full trace can tell a total that starts at zero from an input.
+            more = _restoring(sampled, trial)
+            kept = tuple(name for name in more.restore_value if name not in needs.reset_to_zero)
+            if more.kernel == needs.kernel:
+                more = Restoring.joined([needs, replace(more, restore_value=kept)])
+            needs = more
+        return Outcome("ok", restoring=needs)
+
+    def _verified(self, trial: Trial) -> Trace | None:
+        """The trace of a right answer; None if even the small inputs are too large for one."""
+        run = self._small.subject.bound(trial.variant, trial.config)
+        traces: list[Trace] = []
+
+        def traced(*args: Any) -> Any:
+            traces[:] = [_sound(trace(run, *args))]
+            return traces[0].result
+
+        if any(tensor.is_meta for tensor in tensors_in(self._small.args)):
+            return None
+        try:
+            self._small.verify(traced, lambda check: compare_trace(traces[0], check).summary)
+        except TooLarge:
+            return None
+        return traces[0]
+
+
+def _sound(traced: Trace, opening: str = "") -> Trace:
+    for finding in traced.findings:
+        raise Failed(_FINDINGS.get(finding.kind, "wrong"), f"{opening}{finding}")
+    return traced
+
+
+def _restoring(traced: Trace, trial: Trial) -> Restoring:
+    """For the kernel that takes most of the knobs, as that is the one to decorate."""
+    if not traced.launches:
+        return Restoring("")
+    name = max(traced.launches, key=lambda each: len(trial.config.keys() & each.scalars)).name
+    needs = (arguments_to_restore(each) for each in traced.launches if each.name == name)
+    return Restoring.joined(
+        [Restoring(name, **{key: tuple(names) for key, names in each.items()}) for each in needs]
+    )

@@ -1,0 +1,117 @@
+"""Inside a worker: whether a launcher gives the reference's answer, and gives it honestly."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from lab.analysis.comparison import Check
+from lab.analysis.copies import moved
+from lab.executor import tensors_in
+from lab.subjects.subject import Subject
+from lab.subjects.workloads import Args
+from lab.tuning.measurements import Baseline
+from lab.tuning.outcomes import Failed
+from lab.tuning.plan import Parcel
+from lab.workers.errors import SweepError, summary
+
+
+def unpacked(parcel: Parcel) -> Subject:
+    subject = pickle.loads(parcel.content)
+    if subject.is_op and subject.code_hashes() != dict(parcel.code_hashes):
+        raise SweepError(
+            f"a worker has other code for {subject.name} than this process; restart Python after "
+            "editing a kernel, and install the same version of the lab on every machine"
+        )
+    return subject
+
+
+@contextmanager
+def blaming(subject: Subject, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        name = subject.workloads[0].name
+        raise SweepError(f"workload {name!r}: {what} failed. {summary(error)}") from error
+
+
+def baseline_of(subject: Subject, parcel: Parcel, args: Args, result: Any) -> Baseline:
+    """With no timings yet."""
+    return Baseline(
+        name=parcel.workload,
+        hash=parcel.hash,
+        inputs=described(args),
+        elements=max((each.numel() for each in tensors_in(args, result)), default=0),
+        bytes=subject.moved_bytes(args, result),
+        operations=subject.operations(args, result) if subject.operations else None,
+    )
+
+
+def described(args: Args) -> str:
+    def one(arg: Any) -> str:
+        if isinstance(arg, torch.Tensor):
+            return f"{str(arg.dtype).removeprefix('torch.')}[{'×'.join(map(str, arg.shape))}]"
+        return repr(arg) if isinstance(arg, int | float | str | None) else type(arg).__name__
+
+    return ", ".join(map(one, args))
+
+
+class Examiner:
+    def __init__(self, subject: Subject, args: Args, device: str) -> None:
+        self.subject, self.args, self._device = subject, args, device
+
+    @cached_property
+    def check(self) -> Check | None:
+        with blaming(self.subject, "the reference"):
+            return self.subject.checker(*self.fresh_args())
+
+    def fresh_args(self) -> Args:
+        return moved(self.args, self._device)
+
+    def verify(self, run: Callable[..., Any], explain: Callable[[Check], str] | None = None) -> Any:
+        """Its result, or else it raises Failed. `explain` says more of wrong values."""
+        if not self.subject.is_op and self.subject.reference:
+            # A user's launcher may keep its output between calls, right answer and all.
+            for tensor in tensors_in(self._finished(run(*self.fresh_args()))):
+                _spoil(tensor)
+        args = self.fresh_args()
+        with _spoiled_allocations():
+            result = self._finished(run(*args))
+        if (check := self.check) is None:
+            return result
+        if result is None:
+            raise Failed("wrong", "The launcher returned None; it must return its output.")
+        for position, (arg, before) in enumerate(zip(args, self.args, strict=True)):
+            if arg is result and check(before) is None:
+                raise Failed(
+                    "wrong",
+                    f"The result is argument {position}, which held the right answer before the "
+                    "call, so the check would prove nothing; allocate it in the launcher.",
+                )
+        if mistake := check(result):
+            raise Failed("wrong", explain(check) if explain else mistake)
+        return result
+
+    def _finished(self, result: Any) -> Any:
+        if self._device == "cuda":
+            torch.cuda.synchronize()  # only waiting makes the driver print a failed assertion
+        return result
+
+
+@contextmanager
+def _spoiled_allocations() -> Iterator[None]:
+    """torch.empty gives NaN, or an integer's largest value, and not the last config's answer."""
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+
+
+def _spoil(tensor: torch.Tensor) -> None:
+    with _spoiled_allocations():
+        tensor.detach().fill_(torch.empty(1, dtype=tensor.dtype)[0])
