@@ -73,7 +73,7 @@ def finding_view(trace: Trace, finding: Finding) -> list[theme.Part]:
     ]
     if finding.tensor is not None and len(finding.offsets):
         parts.append(_marked_cells(finding, finding.tensor, launch))
-    elif launch is not None and launch.accesses and finding.program is not None:
+    elif launch and finding.program is not None and launch.accesses_of(finding.program):
         parts += tiling_view(launch, finding.program)
     return parts
 
