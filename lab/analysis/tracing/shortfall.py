@@ -19,7 +19,8 @@ def remedy_for(unwritten: np.ndarray, launch: Launch, store: Access) -> str:
     ops = dataflow_of(rerun_of(launch).call.compiled.plan.module).ops
     axes = {int(op.attributes["axis"]) for op in ops if op.name == "get_program_id"}
     # More programs along an axis that the kernel reads, or more turns, might reach the rest.
-    could_spread = sum(launch.grid[axis] == 1 for axis in axes) > (unwritten.shape[:-1] == (1,))
+    idle = sum(launch.grid[axis] == 1 for axis in axes)
+    could_spread = idle > (unwritten.ndim > 1 and launch.programs == 1)  # one axis is for the rows
     if not unwritten.ndim or could_spread or (store.turn and not any(store.turn)):
         return CHECK_THE_GRID
     rows = unwritten.reshape(-1, unwritten.shape[-1])
