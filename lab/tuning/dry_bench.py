@@ -115,7 +115,8 @@ class DryBench:
 
     def restoring(self, trial: Trial) -> Restoring | None:
         with suppress(Exception):
-            return _restoring(self._spot_check(trial), trial)
+            if not self._subject.is_op:  # nobody decorates those, and the GPU would wait for it
+                return _restoring(self._spot_check(trial), trial)
         return None
 
     def predict(self, trial: Trial) -> Prediction | str:
