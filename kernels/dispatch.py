@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 from kernels.hardware import executor
 from kernels.outputs import Blank, coincides, deliver, overlaps
+from kernels.transforms import autograd_kernel, vmap_rule
 
 _LIBRARY = torch.library.Library("kernel_lab", "DEF")
 _NOT_TENSORS = frozenset((int, float, type(None)))  # quicker to rule out than by isinstance
@@ -17,7 +18,7 @@ class Operator:
     """An op whose first argument is a tensor, and whose arguments are already checked.
 
     `blank(*args)` describes the result, and `fill(out, *args)` launches the kernels that write
-    it. An `elementwise` op may write over its own input.
+    it. An `elementwise` op may write over its own input. `batched` serves vmap in one call.
     """
 
     def __init__(
@@ -27,47 +28,29 @@ class Operator:
         fill: Callable[..., None],
         *,
         elementwise: bool = False,
+        batched: Callable[..., torch.Tensor] | None = None,
     ) -> None:
         self.name = _LIBRARY.define(schema)
         self.blank, self.fill, self.elementwise = blank, fill, elementwise
-        self.gradient: Any = None
         self.registered = getattr(torch.ops.kernel_lab, self.name).default
         _LIBRARY.impl(self.name, self._compute, "CompositeExplicitAutograd")
         torch.library.register_fake(self.registered, self._allocate, lib=_LIBRARY)
+        rule = vmap_rule(self.registered, batched)
+        torch.library.register_vmap(self.registered, rule, lib=_LIBRARY)
 
     def differentiate(
-        self,
-        remember: Callable[..., None],
-        backward: Callable[..., Any],
-        jvp: Callable[..., Any] | None = None,
+        self, remember: Callable[..., None], backward: Callable[..., Any], jvp: Callable[..., Any]
     ) -> None:
-        """Give the op a gradient, in the terms of an autograd.Function.
-
-        `remember` is its `setup_context`. Without a `jvp` there is no forward mode.
-        """
-        torch.library.register_autograd(
-            self.registered, backward, setup_context=remember, lib=_LIBRARY
-        )
-
-        def forward(*args: Any) -> torch.Tensor:
-            return self.registered(*args)
-
-        methods = {"forward": forward, "setup_context": remember, "backward": backward, "jvp": jvp}
-        members = {name: staticmethod(method) for name, method in methods.items() if method}
-        self.gradient = type(
-            self.name, (torch.autograd.Function,), {**members, "generate_vmap_rule": True}
-        )
+        """Give the op derivatives, as an autograd.Function whose setup_context is `remember`."""
+        kernel = autograd_kernel(self.registered, remember, backward, jvp)
+        _LIBRARY.impl(self.name, kernel, "Autograd", with_keyset=True)
 
     def __call__(self, *args: Any, out: torch.Tensor | None = None) -> torch.Tensor:
         if out is not None:
             return self._write(out, args)
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not _is_plain_call(args):
             return self.registered(*args)
-        if _is_plain_call(args):  # the dispatcher would cost as much again as all the checks
-            return self._compute(*args)
-        if self.gradient is None or torch.jit.is_tracing():
-            return self.registered(*args)
-        return self.gradient.apply(*args)  # unlike `registered`, it serves torch.func too
+        return self._compute(*args)  # the dispatcher would cost as much again as all the checks
 
     def _allocate(self, *args: Any) -> torch.Tensor:
         return self.blank(*args).allocate(args[0])
@@ -127,6 +110,7 @@ def _is_plain_call(args: tuple[Any, ...]) -> bool:
             type(x) is not torch.Tensor
             or (x.requires_grad and torch.is_grad_enabled())
             or x.is_meta
+            or not torch._C._has_storage(x)
             or x.is_neg()
             or x.is_conj()
         ):
@@ -134,6 +118,8 @@ def _is_plain_call(args: tuple[Any, ...]) -> bool:
     return not (
         torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._autograd._profiler_enabled()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
     )

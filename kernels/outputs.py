@@ -49,8 +49,10 @@ def _kind(dtype: torch.dtype) -> int:
 
 
 def has_memory(x: torch.Tensor) -> bool:
-    """False for the stand-ins that torch.compile and the meta device compute shapes with."""
-    return not torch.compiler.is_compiling() and x.untyped_storage().device.type != "meta"
+    """False for the stand-ins that torch's transforms and the meta device compute with."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        return False
+    return x.untyped_storage().device.type != "meta"
 
 
 def overlaps(out: torch.Tensor, x: torch.Tensor) -> bool:

@@ -36,9 +36,20 @@ def _cdist(
 ) -> Any:
     if p != 2 or compute_mode not in _CDIST_MODES:
         return NotImplemented
-    if torch.is_autocast_enabled(x1.device.type):  # under which torch's cdist runs in fp32
-        x1, x2 = (x.float() if x.dtype in (torch.half, torch.bfloat16) else x for x in (x1, x2))
-    return euclidean_dist(x1, x2)
+    return euclidean_dist(*_widened(x1, x2))  # under autocast, torch's cdist runs in fp32
+
+
+def _euclidean_dist(x1: torch.Tensor, x2: torch.Tensor) -> torch.Tensor:
+    distances, kind = euclidean_dist(*_widened(x1, x2)), x1.device.type
+    if torch.is_autocast_enabled(kind) and distances.dtype == torch.float32:
+        return distances.to(torch.get_autocast_dtype(kind))  # as torch's matrix product does
+    return distances
+
+
+def _widened(*points: torch.Tensor) -> Iterable[torch.Tensor]:
+    if not torch.is_autocast_enabled(points[0].device.type):
+        return points
+    return [x.float() if x.dtype in (torch.half, torch.bfloat16) else x for x in points]
 
 
 def _gcd_in_place(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -56,7 +67,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.Tensor.gcd_: _gcd_in_place,
     torch.histc: histc,
     torch.Tensor.histc: histc,
-    torch._euclidean_dist: euclidean_dist,
+    torch._euclidean_dist: _euclidean_dist,
     torch.cdist: _cdist,
 }
 
@@ -68,7 +79,7 @@ class _Override(TorchFunctionMode):
         kwargs = kwargs or {}
         ours = _REPLACEMENTS.get(func)
         if ours is not None and _are_ordinary((*args, *kwargs.values())):
-            names = {} if ours in (_cdist, euclidean_dist) else _NUMPY_NAMES
+            names = {} if ours in (_cdist, _euclidean_dist) else _NUMPY_NAMES
             result = ours(*args, **{names.get(key, key): value for key, value in kwargs.items()})
             if result is not NotImplemented:
                 return result

@@ -108,7 +108,7 @@ def assert_right(op, got, *args, **kwargs):
         assert_same_bits(got, reference(*args, **kwargs))
 
 
-def sample_calls(op, device):
+def sample_calls(op, device, variant=None):
     """Small ragged arguments that between them reach every kernel of the op."""
 
     def floats(*shape, seed=0):
@@ -123,5 +123,8 @@ def sample_calls(op, device):
         "diff": lambda: [(floats(37, 131), 2), (floats(37, 131), 1, 0)],
         "diag": lambda: [(floats(67), 2), (floats(300, 290), -3)],
         "gcd": lambda: [tuple(random(2, 1100, dtype=torch.int32, device=device) // 4096 * 6)],
-        "histc": lambda: [(floats(9001), 20, -2, 2)],
+        "histc": lambda: [
+            (floats(9001), 20, -2, 2),
+            *[(floats(301), 9000, -2, 2)] * (variant == "shared_counters"),
+        ],
     }[op]()

@@ -38,7 +38,7 @@ def test_any_one_value_works_with_the_other_defaults(op, name):
 @each_rung
 def test_a_rung_traces_with_no_findings(op, name):
     launched = set()
-    for args in sample_calls(op, "cpu"):
+    for args in sample_calls(op, "cpu", name):
         trace = lab.trace(getattr(kernels, op), *args, variant=name)
         assert not trace.findings, "\n".join(map(str, trace.findings))
         assert_right(op, trace.result, *args)

@@ -4,12 +4,12 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.indexing import block_indices, cdiv, merge_axes, offsets
+from kernels.indexing import cdiv, divider, merge_axes, offsets, quotient, store_block
 from kernels.ops.diff.complex_values import complex_difference
 from kernels.ops.diff.passes import passes
 from kernels.variants import Variant
 
-MOST_FUSED = 8  # the window costs registers, and its subtractions grow as the order squared
+MOST_FUSED = 16  # the window costs registers, and its subtractions grow as the order squared
 
 
 @triton.jit
@@ -19,35 +19,42 @@ def diff_fused(
     total: tl.tensor,
     sizes: tl.tuple,
     strides: tl.tuple,
+    by_last: tl.tuple,
     step: tl.tensor,
     ORDER: tl.constexpr,
     COMPLEX: tl.constexpr,
     WIDE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Only the last block can be ragged. Sparing the others a mask keeps their accesses wide."""
-    index = block_indices(tl.program_id(0), BLOCK, WIDE)
-    source_ptr = x_ptr + offsets(index, sizes, strides)
-    if tl.program_id(0) < total // BLOCK:
-        tl.store(out_ptr + index, nth_difference(source_ptr, None, step, ORDER, COMPLEX))
+    """A block within one row needs no mask, and neighbouring lanes can share their loads."""
+    start = tl.program_id(0).to(tl.int64 if WIDE else tl.int32) * BLOCK
+    lanes = tl.arange(0, BLOCK).to(start.dtype)
+    index, length = start + lanes, sizes[len(sizes) - 1]
+    if start + BLOCK <= (quotient(start, length, by_last) + 1) * length:
+        row_ptr = x_ptr + offsets(start, sizes, strides, by_last) + lanes * strides[len(sizes) - 1]
+        tl.store(out_ptr + index, nth_difference(row_ptr, None, step, ORDER, COMPLEX))
     else:
-        inside = index < total
-        tl.store(out_ptr + index, nth_difference(source_ptr, inside, step, ORDER, COMPLEX), inside)
+        source_ptr = x_ptr + offsets(index, sizes, strides, by_last)
+        values = nth_difference(source_ptr, index < total, step, ORDER, COMPLEX)
+        store_block(out_ptr, index, values, total)
 
 
 @triton.jit
 def nth_difference(
     x_ptr: tl.tensor, mask: tl.tensor, step: tl.tensor, ORDER: tl.constexpr, COMPLEX: tl.constexpr
 ) -> tl.tensor:
-    """Load a window of ORDER + 1 neighbours, and take differences until one value is left.
-
-    Each is rounded to the dtype, just as a pass through memory would round it.
-    """
+    """Load a window of ORDER + 1 neighbours."""
     window: tl.tuple = ()
     for _ in tl.static_range(ORDER + 1):
         window += (tl.load(x_ptr, mask=mask),)
         x_ptr += step
-    for length in tl.static_range(ORDER, 0, -1):
+    return collapse(window, COMPLEX)
+
+
+@triton.jit
+def collapse(window: tl.tuple, COMPLEX: tl.constexpr) -> tl.tensor:
+    """Take differences until one value is left. Each is rounded, as it would be in memory."""
+    for length in tl.static_range(len(window) - 1, 0, -1):
         shorter: tl.tuple = ()
         for k in tl.static_range(length):
             here, after = window[k], window[k + 1]
@@ -64,8 +71,19 @@ def launch(
     for source, target, order in passes(x, out, n, dim, MOST_FUSED):
         total, step = target.numel(), source.stride(dim)
         sizes, (strides,), wide = merge_axes(target.shape, source.stride())
-        grid, fixed = (cdiv(total, BLOCK),), (order, is_complex, wide, BLOCK)
-        diff_fused[grid](source, target, total, sizes, strides, step, *fixed, num_warps=num_warps)
+        # Where 16 divides a row, plain division lets the compiler see that loads stay aligned.
+        by_last = divider(sizes[-1]) if len(sizes) == 1 or sizes[-1] % 16 else None
+        where, fixed = (sizes, strides, by_last, step), (order, is_complex, wide, BLOCK)
+        diff_fused[(cdiv(total, BLOCK),)](
+            source, target, total, *where, *fixed, num_warps=num_warps
+        )
+
+
+def launch_fitted(x: torch.Tensor, out: torch.Tensor, n: int, dim: int) -> None:
+    # Wide loads of bytes need a longer block to keep enough in flight, and a high order needs a
+    # shorter one to leave registers for its window.
+    block = 512 if n > 4 else 2048 if x.element_size() == 1 and x.stride(dim) > 1 else 1024
+    launch(x, out, n, dim, BLOCK=block, num_warps=4)
 
 
 RUNG = Variant(

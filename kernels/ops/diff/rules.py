@@ -1,5 +1,7 @@
 """What diff accepts, the shape of its result and its gradient, whichever rung runs."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,12 +9,12 @@ import torch
 from kernels import checks
 from kernels.dispatch import Operator
 from kernels.indexing import memory_order
-from kernels.ops.diff import LADDER, launch_fastest
+from kernels.ops.diff import LADDER, joined, launch_fastest
 from kernels.outputs import Blank, check_no_partial_overlap, check_out, deliver
 from kernels.variants import Config
 
-_COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
-_DTYPES = (*checks.FLOATS, *checks.INTEGERS, torch.bool, *_COMPLEX)
+_REAL = (*checks.FLOATS, *checks.INTEGERS, torch.bool)
+_DTYPES = (*_REAL, torch.complex32, torch.complex64, torch.complex128)
 
 
 def diff(
@@ -52,7 +54,14 @@ def diff(
         check_out("diff", out, input, input.dtype, casts=False)
         return deliver("diff", input.clone(), out)
     if has_ends:
-        input = torch.cat([part for part in (prepend, input, append) if part is not None], dim)
+        parts = [part for part in (prepend, input, append) if part is not None]
+        dtype = functools.reduce(torch.promote_types, [part.dtype for part in parts])
+        if choice[0] is None and dtype in _REAL and input.is_contiguous() and input.numel():
+            if out is not None:
+                check_out("diff", out, input, dtype, casts=True)
+            cast = [x if x is None else x.to(dtype) for x in (input, prepend, append)]
+            return _JOINED(*cast, n, dim, out=out)
+        input = torch.cat(parts, dim)
     checks.check_dtype("diff", input.dtype, _DTYPES)
     if out is not None:
         check_out("diff", out, input, input.dtype, casts=True)
@@ -90,23 +99,66 @@ def _fill(out: torch.Tensor, x: torch.Tensor, n: int, dim: int, variant: Any, kn
         LADDER.launch(variant, knobs, x, out, n, dim)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-    x, n, ctx.dim, *ctx.choice = inputs
-    ctx.n = n if n < x.shape[ctx.dim] else x.shape[ctx.dim]
+def _blank_joined(x: torch.Tensor, prepend: Any, append: Any, n: int, dim: int) -> Blank:
+    ends = sum(end.shape[dim] for end in (prepend, append) if end is not None)
+    return Blank(_blank(x, n - ends, dim).shape, x.dtype)
+
+
+def _fill_transposed(out: torch.Tensor, grad: torch.Tensor, n: int, dim: int) -> None:
+    if order := memory_order(out):
+        grad, out, dim = grad.permute(order), out.permute(order), order.index(dim)
+    if grad.is_complex():
+        grad, out = torch.view_as_real(grad), torch.view_as_real(out)
+    joined.launch(grad, out, n, dim)
+
+
+def _remember(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
+    x, ctx.n, ctx.dim, *ctx.choice = inputs
+    ctx.length = x.shape[ctx.dim]
 
 
 def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    # The transpose of a difference is the difference of the zero-padded gradient, negated.
-    padding = [0, 0] * (grad.dim() - 1 - ctx.dim) + [ctx.n, ctx.n]
-    padded = torch.constant_pad_nd(-grad if ctx.n % 2 else grad, padding)
-    return _DIFF(padded, ctx.n, ctx.dim, *ctx.choice), None, None, None, None
+    return _TRANSPOSED(grad, ctx.length - grad.shape[ctx.dim], ctx.dim), None, None, None, None
 
 
-def _jvp(ctx: Any, tangent: torch.Tensor, *others: None) -> torch.Tensor:
-    return _DIFF(tangent, ctx.n, ctx.dim, *ctx.choice)
+def _remember_joined(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
+    *parts, ctx.n, ctx.dim = inputs
+    ctx.lengths = [0 if part is None else part.shape[ctx.dim] for part in parts]
+    ctx.length = sum(ctx.lengths)
 
 
-_DIFF = Operator(
-    "diff(Tensor input, SymInt n, int dim, str? variant, int[]? knobs) -> Tensor", _blank, _fill
+def _backward_joined(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    body, head, tail = ctx.lengths
+    of_head, of_body, of_tail = _backward(ctx, grad)[0].split([head, body, tail], ctx.dim)  # type: ignore[union-attr]
+    wanted = zip((of_body, of_head, of_tail), ctx.needs_input_grad, strict=False)
+    return *(part if needed else None for part, needed in wanted), None, None
+
+
+_DIFF: Operator = Operator(
+    "diff(Tensor input, SymInt n, int dim, str? variant, int[]? knobs) -> Tensor",
+    _blank,
+    _fill,
+    batched=lambda x, n, dim, *choice: _DIFF(x, n, dim + 1, *choice),
 )
-_DIFF.differentiate(_remember, _backward, _jvp)
+_DIFF.differentiate(_remember, _backward, lambda ctx, x, *_: _DIFF(x, ctx.n, ctx.dim, *ctx.choice))
+_JOINED: Operator = Operator(
+    "diff_joined(Tensor input, Tensor? prepend, Tensor? append, SymInt n, int dim) -> Tensor",
+    _blank_joined,
+    lambda out, x, prepend, append, n, dim: joined.launch(x, out, n, dim, (prepend, append)),
+    batched=lambda *args: _JOINED(*args[:-1], args[-1] + 1),
+)
+_JOINED.differentiate(
+    _remember_joined, _backward_joined, lambda ctx, *parts: _JOINED(*parts[:3], ctx.n, ctx.dim)
+)
+# diff is linear, so its gradient is its transpose, and the gradient of that is diff again.
+_TRANSPOSED: Operator = Operator(
+    "diff_backward(Tensor grad, SymInt n, int dim) -> Tensor",
+    lambda grad, n, dim: _blank(grad, -n, dim),
+    _fill_transposed,
+    batched=lambda grad, n, dim: _TRANSPOSED(grad, n, dim + 1),
+)
+_TRANSPOSED.differentiate(
+    _remember,
+    lambda ctx, grad: (_DIFF(grad, ctx.n, ctx.dim, None, None), None, None),
+    lambda ctx, grad, *_: _TRANSPOSED(grad, ctx.n, ctx.dim),
+)

@@ -13,17 +13,21 @@ import triton.language as tl
 
 from kernels.hardware import card_of
 from kernels.indexing import cdiv, power_of_two_from
+from kernels.ops.euclidean_dist.anchors import Anchors, anchor_rows, are_needed
 from kernels.ops.euclidean_dist.tiles import (
+    LEAST_SQUARE,
+    MOST_SQUARE,
     batch_count,
     batch_strides,
     extents,
     load_points,
+    load_stacked,
     my_tile,
+    unit_for,
 )
 
 SAMPLES = tl.constexpr(8)  # rows of x1 whose mean is the centre
-LEAST_SQUARE = tl.constexpr(1e-30)  # below this, fp32 products start to underflow
-MOST_SQUARE = tl.constexpr(5e37)  # above this, |a + b|^2 could overflow
+_NO_ANCHORS = Anchors()
 
 
 class Centred(NamedTuple):
@@ -35,7 +39,9 @@ class Centred(NamedTuple):
     width: int
 
 
-def centre(x1: torch.Tensor, x2: torch.Tensor, multiple: int) -> Centred:
+def centre(
+    x1: torch.Tensor, x2: torch.Tensor, multiple: int, anchors: Anchors = _NO_ANCHORS
+) -> Centred:
     n, m, depth = extents(x1, x2)
     rows, width = batch_count(x1) * (n + m), cdiv(depth, multiple) * multiple
     norms = x1.new_empty(rows, dtype=torch.promote_types(x1.dtype, torch.float32))
@@ -51,7 +57,17 @@ def centre(x1: torch.Tensor, x2: torch.Tensor, multiple: int) -> Centred:
     step = min(power_of_two_from(width), most)
     sizes, strides = (n, m, depth, width), (batch_strides(x1), batch_strides(x2))
     centre_rows[(batch_count(x1) * cdiv(n + m, each),)](
-        x1, x2, points, norms, units, *sizes, *strides, step, each, num_warps=num_warps
+        x1,
+        x2,
+        points,
+        norms,
+        units,
+        *anchors[:2],
+        *sizes,
+        *strides,
+        step,
+        each,
+        num_warps=num_warps,
     )
     return Centred(points, norms, units, width)
 
@@ -63,6 +79,8 @@ def centre_rows(
     points_ptr: tl.tensor,
     norms_ptr: tl.tensor,
     units_ptr: tl.tensor,
+    crowding_ptr: tl.tensor,
+    nearest_ptr: tl.tensor,
     n: tl.tensor,
     m: tl.tensor,
     depth: tl.tensor,
@@ -75,11 +93,17 @@ def centre_rows(
     batch, first_row, _ = my_tile(n + m, 1, BLOCK_ROWS, 1)
     rows = first_row + tl.arange(0, BLOCK_ROWS)[:, None]
     inside, slots = rows < n + m, batch * (n + m) + rows
+    origins, anchored = None, False
+    if nearest_ptr is not None:
+        anchored = are_needed(crowding_ptr, batch)
+        origins = anchor_rows(tl.load(nearest_ptr + slots, mask=inside & anchored, other=0), n)
 
     norms = tl.zeros((BLOCK_ROWS, 1), tl.float64)
     for start in range(0, width, STEP):
         d = start + tl.arange(0, STEP)[None, :]
-        x = load_centred(x1_ptr, x2_ptr, x1_strides, x2_strides, batch, rows, d, n, m, depth)
+        x = load_centred(
+            x1_ptr, x2_ptr, x1_strides, x2_strides, batch, rows, d, n, m, depth, origins, anchored
+        )
         if units_ptr is None:
             kept = x.to(points_ptr.dtype.element_ty)
             tl.store(points_ptr + slots * width + d, kept, mask=inside & (d < width))
@@ -88,14 +112,24 @@ def centre_rows(
     tl.store(norms_ptr + slots, tl.where(norms < MOST_SQUARE, norms, float("nan")), mask=inside)
 
     if units_ptr is not None:
-        # A power of two, so that dividing by it is exact: no coordinate then passes 2^15.
-        length = tl.sqrt(tl.maximum(norms.to(tl.float32), LEAST_SQUARE))
-        exponent = length.to(tl.int32, bitcast=True) & 0x7F800000
-        units = exponent.to(tl.float32, bitcast=True) * 2.0**-14
+        units = unit_for(tl.sqrt(tl.maximum(norms.to(tl.float32), LEAST_SQUARE)))
         tl.store(units_ptr + slots, units, mask=inside)
         for start in range(0, width, STEP):
             d = start + tl.arange(0, STEP)[None, :]
-            x = load_centred(x1_ptr, x2_ptr, x1_strides, x2_strides, batch, rows, d, n, m, depth)
+            x = load_centred(
+                x1_ptr,
+                x2_ptr,
+                x1_strides,
+                x2_strides,
+                batch,
+                rows,
+                d,
+                n,
+                m,
+                depth,
+                origins,
+                anchored,
+            )
             x *= tl.div_rn(1.0, units)
             high = x.to(tl.float16)
             high_ptr = points_ptr + slots * 2 * width + d
@@ -115,8 +149,13 @@ def load_centred(
     n: tl.tensor,
     m: tl.tensor,
     depth: tl.tensor,
+    origins: tl.tensor,
+    anchored: tl.tensor,
 ) -> tl.tensor:
-    """Rows of x1 and x2, stacked, less the centre. Every program works out the same centre."""
+    """Rows of x1 and x2, stacked, less the centre. Every program works out the same centre.
+
+    If `anchored`, each row has instead the row of x1 that `origins` names.
+    """
     sampled = tl.arange(0, SAMPLES)[:, None].to(tl.int64) * n // SAMPLES
     sample = load_points(x1_ptr, x1_strides, batch, sampled, d, d < depth)
     centre = tl.sum(sample, axis=0, keep_dims=True) / SAMPLES
@@ -126,7 +165,10 @@ def load_centred(
         spread = tl.max(tl.abs(sample - centre), axis=0, keep_dims=True)
         useful &= 8 * spread < tl.abs(centre)
         centre = centre.to(x1_ptr.dtype.element_ty).to(tl.float32)
-    of_x1, of_x2 = rows < n, (rows >= n) & (rows < n + m)
-    a = load_points(x1_ptr, x1_strides, batch, rows, d, of_x1 & (d < depth))
-    b = load_points(x2_ptr, x2_strides, batch, rows - n, d, of_x2 & (d < depth))
-    return tl.where(of_x1, a, b) - tl.where(useful, centre, 0.0)
+    centre = tl.where(useful, centre, 0.0)
+    if origins is not None:
+        own = load_points(x1_ptr, x1_strides, batch, origins, d, anchored & (d < depth))
+        centre = tl.where(anchored, own, centre)
+    return (
+        load_stacked(x1_ptr, x2_ptr, x1_strides, x2_strides, batch, rows, d, n, m, depth) - centre
+    )

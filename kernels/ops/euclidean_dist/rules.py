@@ -1,12 +1,13 @@
 """What euclidean_dist accepts, the shape of its result and its gradient, whichever rung runs."""
 
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
 
 from kernels import checks
 from kernels.dispatch import Operator
-from kernels.ops.euclidean_dist import LADDER, gradient, launch_fastest
+from kernels.ops.euclidean_dist import LADDER, launch_fastest, launch_gradient
 from kernels.outputs import Blank
 from kernels.variants import Config
 
@@ -68,23 +69,35 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
 def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     (x1, x2, distances), needed = ctx.saved_tensors, ctx.needs_input_grad
     of_x1 = _GRADIENT(x1, x2, distances, grad) if needed[0] else None
-    of_x2 = _GRADIENT(x2, x1, distances.mT, grad.mT) if needed[1] else None
+    of_x2 = _GRADIENT(x2, x1, distances.mT, grad.transpose(-1, -2)) if needed[1] else None
     return of_x1, of_x2, None, None
 
 
-def _refuse_second_derivative(ctx: Any, grad: torch.Tensor) -> NoReturn:
+def _refuse(derivative: str, *args: Any) -> NoReturn:
     raise NotImplementedError(
-        f"{_OP} has no second derivative; for that, use (x1[:, None] - x2).norm(dim=-1)"
+        f"{_OP} has no {derivative} derivative; for that, use (x1[:, None] - x2).norm(dim=-1)"
     )
 
 
-_DISTANCES = Operator(
-    "euclidean_dist(Tensor x1, Tensor x2, str? variant, int[]? knobs) -> Tensor", _blank, _fill
+def _batched(op: Operator, *args: Any) -> torch.Tensor:
+    """The kernels take one batch axis, so a second is folded into it."""
+    if args[0].dim() == 3:
+        return op(*args)
+    folded = (x.flatten(0, 1) if isinstance(x, torch.Tensor) else x for x in args)
+    return op(*folded).unflatten(0, args[0].shape[:2])
+
+
+_DISTANCES: Operator = Operator(
+    "euclidean_dist(Tensor x1, Tensor x2, str? variant, int[]? knobs) -> Tensor",
+    _blank,
+    _fill,
+    batched=lambda *args: _batched(_DISTANCES, *args),
 )
-_DISTANCES.differentiate(_remember, _backward)
-_GRADIENT = Operator(
+_DISTANCES.differentiate(_remember, _backward, partial(_refuse, "forward-mode"))
+_GRADIENT: Operator = Operator(
     "euclidean_dist_backward(Tensor x1, Tensor x2, Tensor distances, Tensor grad) -> Tensor",
     lambda x1, *others: Blank(x1.shape, x1.dtype),
-    gradient.launch,
+    launch_gradient,
+    batched=lambda *args: _batched(_GRADIENT, *args),
 )
-_GRADIENT.differentiate(lambda ctx, inputs, output: None, _refuse_second_derivative)
+_GRADIENT.differentiate(lambda *_: None, partial(_refuse, "second"), partial(_refuse, "second"))

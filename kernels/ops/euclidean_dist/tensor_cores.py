@@ -1,7 +1,7 @@
 """|a - b|^2 = |a|^2 + |b|^2 - 2 a.b, with the dot products on the tensor cores.
 
-That subtraction cancels when a and b are close. centring.py makes it rare, this kernel spots it,
-and repair.py recomputes those pairs directly.
+That subtraction cancels when a and b are close. centring.py and anchors.py make it rare, this
+kernel spots it, and repair.py recomputes those pairs directly.
 """
 
 import torch
@@ -10,9 +10,10 @@ import triton.language as tl
 
 from kernels.hardware import card_of
 from kernels.indexing import power_of_two_from
-from kernels.ops.euclidean_dist.centring import LEAST_SQUARE, centre, centre_rows
+from kernels.ops.euclidean_dist.anchors import are_needed, choose_anchors, look_up
+from kernels.ops.euclidean_dist.centring import centre, centre_rows
 from kernels.ops.euclidean_dist.repair import repair, repair_tile
-from kernels.ops.euclidean_dist.tiles import extents, fit_tile, my_tile, tile_count
+from kernels.ops.euclidean_dist.tiles import LEAST_SQUARE, extents, fit_tile, my_tile, tile_count
 from kernels.variants import Variant
 
 PIPELINE_BYTES = 144 * 1024  # of shared memory, for the loads that run ahead of the products
@@ -25,6 +26,9 @@ def distance_by_dot(
     units_ptr: tl.tensor,
     out_ptr: tl.tensor,
     flags_ptr: tl.tensor,
+    crowding_ptr: tl.tensor,
+    nearest_ptr: tl.tensor,
+    table_ptr: tl.tensor,
     n: tl.tensor,
     m: tl.tensor,
     width: tl.tensor,
@@ -60,13 +64,23 @@ def distance_by_dot(
         dots *= tl.load(units_ptr + a_slots, mask=has_a, other=0.0)[:, None]
         dots *= tl.load(units_ptr + b_slots, mask=has_b, other=0.0)[None, :]
 
-    squares = -2 * dots + a_norms + b_norms
-    trusted = squares - a_norms * trusted_share > b_norms * trusted_share + LEAST_SQUARE
+    if table_ptr is not None and are_needed(crowding_ptr, batch):
+        a_rows, b_rows = first_row.to(tl.int32) + rows, n + first_col.to(tl.int32) + cols
+        squares = -2 * dots + look_up(nearest_ptr, table_ptr, batch, a_rows, b_rows, n + m)
+    else:
+        squares = -2 * dots + a_norms + b_norms
+    trusted = squares - doubt(a_norms, trusted_share) >= doubt(b_norms, trusted_share)
     distances = tl.sqrt(tl.where(trusted, squares, float("nan")))
     row_ptr = out_ptr + (batch * n + first_row + rows[:, None]) * m + first_col
     tl.store(row_ptr + cols, distances, mask=has_a[:, None] & has_b[None, :])
     checksum = tl.sum(tl.sum(distances, axis=1))
     tl.store(flags_ptr + tl.program_id(0), checksum != checksum)
+
+
+@triton.jit
+def doubt(norms: tl.tensor, trusted_share: tl.tensor) -> tl.tensor:
+    """A row that lies on its origin adds no error."""
+    return tl.where(norms == 0, 0.0, norms * trusted_share + LEAST_SQUARE)
 
 
 def trusted_share(dtype: torch.dtype, width: int, step: int) -> float:
@@ -85,7 +99,7 @@ def trusted_share(dtype: torch.dtype, width: int, step: int) -> float:
 def coordinates_per_turn(dtype: torch.dtype, depth: int, rows_loaded: int) -> int:
     if rows_loaded <= 64 and depth > 1024:  # a small tile has little else to hide its loads behind
         step = 128
-    elif dtype == torch.float64 or (dtype == torch.float32 and depth > 256):
+    elif dtype == torch.float64 or (dtype == torch.float32 and depth > 128):
         step = 32  # which leaves shared memory for more programs on each SM
     else:
         step = 64
@@ -103,13 +117,16 @@ def launch(
 ) -> None:
     n, m, depth = extents(x1, x2)
     step = coordinates_per_turn(x1.dtype, depth, BLOCK_ROWS + BLOCK_COLS)
-    points, norms, units, width = centre(x1, x2, multiple=step)
+    anchors = choose_anchors(x1, x2)
+    points, norms, units, width = centre(x1, x2, step, anchors)
     flags = out.new_empty(tile_count(out, BLOCK_ROWS, BLOCK_COLS), dtype=torch.int32)
     room = min(PIPELINE_BYTES, card_of(out).shared_bytes_per_program)
     stages = min(room // ((BLOCK_ROWS + BLOCK_COLS) * step * x1.element_size()), width // step, 3)
     share, tile = trusted_share(x1.dtype, width, step), (step, BLOCK_ROWS, BLOCK_COLS)
-    grid, options = (flags.numel(),), {"num_warps": num_warps, "num_stages": max(stages, 1)}
-    distance_by_dot[grid](points, norms, units, out, flags, n, m, width, share, *tile, **options)
+    tensors, stages = (points, norms, units, out, flags, *anchors), max(stages, 1)
+    distance_by_dot[(flags.numel(),)](
+        *tensors, n, m, width, share, *tile, num_warps=num_warps, num_stages=stages
+    )
     repair(x1, x2, out, flags, BLOCK_ROWS, BLOCK_COLS)
 
 

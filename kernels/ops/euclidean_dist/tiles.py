@@ -9,6 +9,8 @@ import triton.language as tl
 
 from kernels.indexing import block_count, cdiv, power_of_two_from
 
+LEAST_SQUARE = tl.constexpr(1e-30)  # below this, fp32 products start to underflow
+MOST_SQUARE = tl.constexpr(5e37)  # above this, |a + b|^2 could overflow
 # Each addition may lose 2^-24 of an fp32 sum, and a squared distance may lose 4e-5 in all.
 _MOST_FP32_TERMS = 512
 
@@ -52,12 +54,15 @@ def sum_type(dtype: torch.dtype, terms: int) -> tl.dtype:
 
 
 @triton.jit
-def my_tile(n: tl.tensor, m: tl.tensor, ROWS: tl.constexpr, COLS: tl.constexpr) -> tl.tuple:
+def my_tile(
+    n: tl.tensor, m: tl.tensor, ROWS: tl.constexpr, COLS: tl.constexpr, tile: tl.tensor = None
+) -> tl.tuple:
     """The batch, first row and first column of this program's tile of an (n, m) matrix.
 
     The grid is flat because its other two axes stop at 65,535.
     """
-    program, down, across = tl.program_id(0), block_count(n, ROWS), block_count(m, COLS)
+    program = tl.program_id(0) if tile is None else tile
+    down, across = block_count(n, ROWS), block_count(m, COLS)
     batch, row, col = program // across // down, program // across % down, program % across
     return batch.to(tl.int64), row.to(tl.int64) * ROWS, col.to(tl.int64) * COLS
 
@@ -75,3 +80,30 @@ def load_points(
     offsets = batch * strides[0] + rows * strides[1] + coordinates.to(tl.int64) * strides[2]
     x = tl.load(x_ptr + offsets, mask=mask, other=0.0)
     return x.to(tl.float64 if x.dtype == tl.float64 else tl.float32)
+
+
+@triton.jit
+def load_stacked(
+    x1_ptr: tl.tensor,
+    x2_ptr: tl.tensor,
+    x1_strides: tl.tuple,
+    x2_strides: tl.tuple,
+    batch: tl.tensor,
+    rows: tl.tensor,
+    d: tl.tensor,
+    n: tl.tensor,
+    m: tl.tensor,
+    depth: tl.tensor,
+) -> tl.tensor:
+    """As if x2's rows came after x1's."""
+    of_x1, of_x2 = rows < n, (rows >= n) & (rows < n + m)
+    a = load_points(x1_ptr, x1_strides, batch, rows, d, of_x1 & (d < depth))
+    b = load_points(x2_ptr, x2_strides, batch, rows - n, d, of_x2 & (d < depth))
+    return tl.where(of_x1, a, b)
+
+
+@triton.jit
+def unit_for(largest: tl.tensor) -> tl.tensor:
+    """A power of two, so that dividing by it is exact, which brings `largest` just below 2^15."""
+    exponent = largest.to(tl.int32, bitcast=True) & 0x7F800000
+    return exponent.to(tl.float32, bitcast=True) * 2.0**-14

@@ -2,13 +2,12 @@
 
 import torch
 
-from kernels.ops.histc import global_atomics, program_histogram, shared_counters
+from kernels.ops.histc import cached_counters, global_atomics, program_histogram, shared_counters
 from kernels.variants import Ladder
 
 LADDER = Ladder(global_atomics.RUNG, program_histogram.RUNG, shared_counters.RUNG)
 
 
 def launch_fastest(x: torch.Tensor, counts: torch.Tensor, lo: float, hi: float) -> None:
-    # Among very many bins, lanes seldom meet at one counter, and global atomics do well.
-    rung = global_atomics.RUNG if counts.numel() > shared_counters.MOST_BINS else LADDER.top
+    rung = global_atomics.RUNG if counts.numel() > cached_counters.MOST_BINS else LADDER.top
     rung.launcher(x, counts, lo, hi, **rung.defaults)

@@ -26,9 +26,21 @@ def bin_of(x: tl.tensor, lo: tl.tensor, hi: tl.tensor, bins: tl.tensor) -> tl.tu
         bin, counted = (x - lo) * bins / nonzero(hi - lo), (x >= lo) & (x <= hi)
     else:
         x = x.to(tl.float32)
-        # In fp32 `/` is approximate, and would move values that sit on an edge.
-        bin, counted = tl.div_rn((x - lo) * bins, nonzero(hi - lo)), (x >= lo) & (x <= hi)
+        bin, counted = float_bin(x - lo, nonzero(hi - lo), bins), (x >= lo) & (x <= hi)
     return tl.minimum(bin.to(tl.int32), bins - 1), counted
+
+
+@triton.jit
+def float_bin(above: tl.tensor, width: tl.tensor, bins: tl.tensor) -> tl.tensor:
+    """above * bins / width, rounded as IEEE does. In fp32 `/` is approximate, and div_rn slow.
+
+    One correction makes the product with an exact reciprocal exact too, if nothing underflows.
+    """
+    scale = tl.where(width < 2.0**-60, 2.0**64, tl.where(width > 2.0**60, 2.0**-64, 1.0))
+    above, width = above * (bins * scale), width * scale
+    inverse = tl.div_rn(1.0, width)
+    guess = above * inverse
+    return tl.fma(tl.fma(guess, -width, above), inverse, guess)
 
 
 @triton.jit

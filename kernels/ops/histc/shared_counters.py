@@ -13,16 +13,17 @@ from kernels.indexing import (
     offsets,
     power_of_two_from,
 )
+from kernels.ops.histc import cached_counters
 from kernels.ops.histc.binning import bin_of
 from kernels.ptx import clear_slots, increment_slots, read_slots, shared_table
 from kernels.variants import Refused, Variant
 
-MOST_SLOTS = 8192  # a table declared in PTX must stay under 48 KiB
-MOST_BINS = 4 * (MOST_SLOTS - 1)  # each table's worth of bins reads the input again
+MOST_SLOTS = 8192  # a table declared in PTX may have 48 KiB at most
 WARPS_PER_SM = 32
 
 
-@triton.jit(do_not_specialize=["lo", "hi"])
+# Told that the counts are aligned, Triton would give a thread four in a row, which slows atomics.
+@triton.jit(do_not_specialize=["lo", "hi"], do_not_specialize_on_alignment=["counts_ptr"])
 def count_in_shared(
     x_ptr: tl.tensor,
     counts_ptr: tl.tensor,
@@ -38,7 +39,6 @@ def count_in_shared(
 ) -> None:
     """Clear a table, count into it, merge it. Its last slot takes the lanes with no bin."""
     spare: tl.constexpr = SLOTS - 1
-    first_bin = tl.program_id(1) * spare  # 0, unless the bins need several tables
     table, slots = shared_table(SLOTS), tl.arange(0, SLOTS)
     clear_slots(table, slots)
     tl.debug_barrier()
@@ -48,23 +48,21 @@ def count_in_shared(
         inside = index < total
         x = tl.load(x_ptr + offsets(index, sizes, strides), mask=inside, other=0)
         bin, counted = bin_of(x, lo, hi, bins)
-        # Unsigned, so that the bins before this table overshoot it too.
-        slot = tl.minimum((bin - first_bin).to(tl.uint32), spare).to(tl.int32)
-        increment_slots(table, tl.where(inside & counted, slot, spare))
+        increment_slots(table, tl.where(inside & counted, bin, spare))
 
     tl.debug_barrier()
     mine = read_slots(table, slots)
     used = (slots < spare) & (mine > 0)
-    tl.atomic_add(counts_ptr + first_bin + slots, mine, mask=used, sem="relaxed")
+    tl.atomic_add(counts_ptr + slots, mine, mask=used, sem="relaxed")
 
 
 def launch(
     x: torch.Tensor, counts: torch.Tensor, lo: float, hi: float, *, BLOCK: int, num_warps: int
 ) -> None:
     total, bins, threads = x.numel(), counts.numel(), 32 * num_warps
-    if bins > MOST_BINS:
+    if bins > cached_counters.MOST_BINS:
         raise Refused(
-            f"shared_counters holds at most {MOST_BINS} bins, not {bins}; "
+            f"shared_counters holds at most {cached_counters.MOST_BINS} bins, not {bins}; "
             "use variant='global_atomics'"
         )
     if threads > BLOCK:
@@ -72,10 +70,12 @@ def launch(
             f"BLOCK={BLOCK} is less than the {threads} threads of num_warps={num_warps}, so "
             f"threads would share values and count them twice; try BLOCK={threads} or fewer warps"
         )
-    slots = min(power_of_two_from(bins + 1), MOST_SLOTS)
+    if (slots := power_of_two_from(bins + 1)) > MOST_SLOTS:
+        cached_counters.launch(x, counts, lo, hi)
+        return
     sizes, (strides,), wide = merge_axes(x.shape, x.stride())
     programs = min(cdiv(total, BLOCK), card_of(x).sms * WARPS_PER_SM // num_warps)
-    count_in_shared[programs, cdiv(bins, slots - 1)](
+    count_in_shared[(programs,)](
         x, counts, total, sizes, strides, lo, hi, bins, slots, wide, BLOCK, num_warps=num_warps
     )
 
@@ -84,7 +84,7 @@ RUNG = Variant(
     name="shared_counters",
     idea="Keep each program's counters in shared memory, where atomics are cheap.",
     launcher=launch,
-    kernels=(count_in_shared,),
+    kernels=(count_in_shared, cached_counters.count_in_cache),
     space={"BLOCK": (256, 512, 1024, 2048, 4096), "num_warps": (4, 8, 16)},
     defaults={"BLOCK": 4096, "num_warps": 8},
 )

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernels
+import lab
+from kernels.indexing import divider
 from kernels.variants import Refused
 from tests.kernels.references import (
     ALL_DTYPES,
@@ -35,7 +37,7 @@ def test_matches_torch(device, data, shape, dtype, choice):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.bool, torch.uint8])
 def test_a_high_order_rounds_like_separate_passes(device, variant, dtype):
     x = random(3, 700, dtype=dtype, device=device)
-    assert_right("diff", kernels.diff(x, 11, variant=variant), x, 11)
+    assert_right("diff", kernels.diff(x, 18, variant=variant), x, 18)
 
 
 @each_rung
@@ -63,6 +65,46 @@ def test_ends_are_joined_and_promoted(device):
     ends = {"prepend": random(4, 1, dtype=torch.bool, device=device), "append": x[:, :2].double()}
     assert_right("diff", kernels.diff(x, 2, **ends), x, 2, **ends)
     assert_right("diff", kernels.diff(x, 0, **ends), x, 0, **ends)
+
+
+@seeded
+@given(data=st.data(), shape=shapes(1, 3, 7), dtype=st.sampled_from(ALL_DTYPES))
+def test_ends_of_any_length(device, data, shape, dtype):
+    n, dim = data.draw(st.integers(1, 7)), data.draw(st.integers(0, len(shape) - 1))
+    ends = {
+        name: data.draw(views([*shape[:dim], length, *shape[dim + 1 :]], dtype, device))
+        for name in ("prepend", "append")
+        if (length := data.draw(st.sampled_from([None, 0, 1, 3]))) is not None
+    }
+    x = random(*shape, dtype=dtype, device=device)
+    assert_right("diff", kernels.diff(x, n, dim, **ends), x, n, dim, **ends)
+
+
+@pytest.mark.parametrize("shape", [(3, 2500), (3, 70, 48), (2, 1100, 3)])
+@pytest.mark.parametrize("n", [1, 5, 6, 19])
+def test_long_rows_and_their_gradients_are_torchs(device, shape, n):
+    def results(ops):
+        x = random(*shape, device=device).requires_grad_()
+        outs = ops.diff(x, n, 1), ops.diff(x.transpose(0, 1), n, 0), ops.diff(x, n, 1, x[:, :1])
+        return outs, [torch.autograd.grad(out, x, out.detach().cos()) for out in outs]
+
+    torch.testing.assert_close(results(kernels), results(torch), rtol=0, atol=0)
+
+
+def test_ends_and_the_gradient_take_one_launch_each():
+    x = random(5, 300).requires_grad_()
+    trace = lab.trace(lambda: kernels.diff(x, 2, prepend=x[:, :1]).sum().backward())
+    assert [launch.name for launch in trace.launches] == ["diff_joined"] * 2
+    assert not trace.findings
+
+
+@seeded
+@given(size=st.integers(2, 2**31 - 1), index=st.integers(0, 2**31 - 1))
+def test_a_divider_is_exact(size, index):
+    multiplier, shift = divider(size)
+    assert -(2**31) <= multiplier < 0
+    for each in index, max(index // size * size - 1, 0), 2**31 - 1:
+        assert each * (multiplier + 2**32) >> 32 + shift == each // size
 
 
 def test_lazy_views(device):

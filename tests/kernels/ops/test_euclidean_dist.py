@@ -6,10 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernels
+import lab
 from kernels.checks import FLOATS
+from kernels.ops import euclidean_dist as ladder
+from kernels.ops.euclidean_dist import anchors
 from tests.kernels.references import assert_true_distances, choices, random, seeded, shapes, views
 
 each_rung = pytest.mark.parametrize("variant", [None, *kernels.VARIANTS["euclidean_dist"]])
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small inputs take the tensor cores and the anchors, as large ones do."""
+    monkeypatch.setattr(ladder, "_LEAST_WORK", 0)
+    monkeypatch.setattr(anchors, "LEAST_ROWS", 0)
+    monkeypatch.setattr(anchors, "LEAST_WORK", 0)
 
 
 def awkward_rows(depth, dtype):
@@ -100,6 +111,76 @@ def test_the_gradient_is_accurate_for_close_rows_and_zero_for_equal_ones(device)
     torch.cdist(*true, compute_mode="donot_use_mm_for_euclid_dist").sum().backward()
     for x, reference in zip(ours, true, strict=True):
         torch.testing.assert_close(x.grad, reference.grad.float(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_anchors_keep_awkward_rows_exact_and_bad_rows_apart(device):
+    x = torch.stack([awkward_rows(70, torch.float32), random(160, 70)]).to(device)
+    x[0, 0, 3], x[0, 17, 0], x[0, 30:36] = math.nan, math.inf, 0
+    assert_true_distances(kernels.euclidean_dist(x, x[:, 9:]), x, x[:, 9:])
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_anchors_leave_clusters_nothing_to_repair():
+    x = 100 * random(4, 40).repeat(64, 1) + random(256, 40, seed=1)
+    x1, x2 = x[:128], x[128:]
+    trace = lab.trace(kernels.euclidean_dist, x1, x2)
+    assert not trace.findings
+    assert_true_distances(trace.result, x1, x2)
+    assert all(access.kind == "load" for access in trace.launches[-1].accesses)
+
+
+def gradients(distances, x1, x2, seed):
+    return torch.func.vjp(distances, x1, x2)[1](seed)
+
+
+def true_distances(x1, x2):
+    return torch.cdist(x1, x2, compute_mode="donot_use_mm_for_euclid_dist")
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("depth", [3, 12, 150])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.double, 1e-11), (torch.half, 4e-3)]
+)
+def test_each_row_of_the_gradient_is_accurate(device, depth, dtype, tolerance):
+    """Far from the origin, with partners at every closeness, and seeds of very unlike sizes."""
+    x1 = random(2, 37, depth) + 30 * random(2, 37, 1, seed=1).sign() + 100
+    gaps = torch.logspace(-5, 1, 37)[:, None] * random(2, 37, depth, seed=2)
+    x2 = torch.cat([x1 + gaps, x1[:, :5], random(2, 500, depth, seed=3) + 100], dim=1)
+    seed = random(2, 37, 542, seed=4) * (
+        1 if dtype == torch.half else torch.logspace(-12, 12, 37)[:, None]
+    )
+    args = [x.to(device, dtype) for x in (x1, x2, seed)]
+    true = gradients(true_distances, *(x.double() for x in args))
+    for got, want in zip(gradients(kernels.euclidean_dist, *args), true, strict=True):
+        assert got.dtype == dtype
+        # The saved distances have only 11 bits in fp16, which shows in a row whose terms cancel.
+        scale = want.norm(dim=-1).mean() if dtype == torch.half else want.norm(dim=-1)
+        assert ((got - want).norm(dim=-1) <= tolerance * scale).all()
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("depth", [3, 20, 150])
+def test_the_gradients_kernels_trace_with_no_findings(depth):
+    x = random(70, depth).requires_grad_()
+    assert not lab.trace(lambda: kernels.euclidean_dist(x, x + 1e-4).sum().backward()).findings
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.double])
+@pytest.mark.parametrize("depth", [128, 256])
+def test_the_large_kernels_fit_a_card_with_little_shared_memory(depth, dtype):
+    x = torch.empty(4096, depth, dtype=dtype, device="meta", requires_grad=True)
+    reports = lab.compile_report(lambda: kernels.euclidean_dist(x, x).sum().backward(), card="L4")
+    assert "pull_by_dot" in [report.name for report in reports]
+    assert [report.problem for report in reports if report.problem] == []
+
+
+def test_no_partners_give_a_gradient_of_zeros(device):
+    x = random(3, 2, device=device).requires_grad_()
+    kernels.euclidean_dist(x, x[:0]).sum().backward()
+    assert not x.grad.any()
 
 
 def test_a_second_derivative_is_an_error_rather_than_zero():

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernels
+import lab
 from kernels.checks import FLOATS, INTEGERS
+from kernels.ops.histc.cached_counters import SLOTS
 from kernels.variants import Refused
 from tests.kernels.references import assert_right, choices, random, seeded, shapes, views
 
@@ -39,6 +41,17 @@ def test_floats_on_and_beside_every_edge(device, variant, dtype, lo, hi):
     assert_right("histc", kernels.histc(x, 197, lo, hi, variant=variant), x, 197, lo, hi)
 
 
+def test_the_quick_division_rounds_as_the_exact_one(device):
+    """Over ranges of every size, a value on an edge shows any error in the last place."""
+    for seed, power in enumerate(range(-140, 110, 7)):
+        hi = np.float32(2.0**power * (1 + random(1, seed=seed).abs().item()))
+        edges = (torch.arange(4001, dtype=torch.double) * float(hi) / 4000).float()
+        x = torch.cat([edges, edges.nextafter(edges * 2), edges.nextafter(edges * 0)])
+        above = x[x <= hi].numpy() * np.float32(4000) / hi
+        want = np.bincount(np.minimum(above.astype(int), 3999), minlength=4000)
+        assert kernels.histc(x.to(device), 4000, 0, float(hi)).tolist() == want.tolist()
+
+
 @each_rung
 @pytest.mark.parametrize(
     ("lo", "hi"), [(0, 1), (1, 50), (17 * 10**17, 18 * 10**17), (-(2**63), 2**63 - 1), (0, 2**63)]
@@ -62,10 +75,27 @@ def test_more_bins_than_one_table_holds(device, bins):
     assert_right("histc", kernels.histc(x, bins, -2, 2), x, bins, -2, 2)
 
 
-@pytest.mark.parametrize("variant", ["program_histogram", "shared_counters"])
-def test_a_rung_with_too_few_bins_names_another(device, variant):
-    with pytest.raises(Refused, match=r"100000.*global_atomics"):
-        kernels.histc(random(9, device=device), 100_000, variant=variant)
+@pytest.mark.parametrize("bins", [65_536, 24_999_999])
+def test_busy_bins_that_want_the_same_slot_are_all_counted(device, bins):
+    rivals = torch.arange(bins - 1, 0, -(SLOTS - 19))[:5].repeat(1000)
+    x = torch.cat([rivals, torch.tensor([-1, 0, bins + 1])]).to(device)
+    want = torch.bincount(x[(x >= 0) & (x < bins)], minlength=bins)
+    assert torch.equal(kernels.histc(x, bins, 0, bins), want)
+
+
+@pytest.mark.parametrize("card", ["H100", "L4"])
+def test_the_cache_leaves_triton_no_need_of_shared_memory(card):
+    """Its table takes all that a launch may have without asking."""
+    (report,) = lab.compile_report(kernels.histc, torch.empty(2**16), 10**5, 0, 1, card=card)
+    assert report.shared_bytes == 4 * SLOTS == 48 * 1024
+
+
+@pytest.mark.parametrize(
+    ("variant", "bins"), [("program_histogram", 100_000), ("shared_counters", 25_000_001)]
+)
+def test_a_rung_with_too_few_bins_names_another(device, variant, bins):
+    with pytest.raises(Refused, match=rf"{bins}.*global_atomics"):
+        kernels.histc(random(9, device=device), bins, variant=variant)
 
 
 def test_counts_do_not_stall(device):

@@ -28,6 +28,19 @@ def test_diff(variant, dim):
     assert torch.equal(kernels.diff(x, 1, dim, variant=variant), torch.diff(x, 1, dim))
 
 
+def test_diff_with_an_end_and_its_transpose():
+    x = random_bytes(70_000, 31_001)
+    assert torch.equal(kernels.diff(x, append=x[:, :2]), torch.diff(x, append=x[:, :2]))
+    assert torch.equal(torch.ops.kernel_lab.diff_backward(x, 1, 1)[:, 1:-1], x[:, :-1] - x[:, 1:])
+
+
+def test_a_cached_count_never_reaches_its_tag():
+    x = torch.ones(2**31 + 5, dtype=torch.uint8, device="cuda")
+    x[:7] = 0
+    counts = kernels.histc(x, 50_000, 0, 2)
+    assert (counts[0], counts[25_000], counts.count_nonzero()) == (7, 254, 2)  # 2^31 - 2, in a byte
+
+
 @pytest.mark.parametrize("variant", kernels.VARIANTS["diag"])
 def test_diag(variant):
     x = random_bytes(66_000)
