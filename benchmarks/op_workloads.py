@@ -8,20 +8,32 @@ from typing import Any
 import torch
 from torch import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8
 
-ORDINARY, REPAIRED = 0.9, 0.7  # times torch's speed
+from lab.subjects.ops import OPS
+from lab.subjects.ops.data import sample
+from lab.subjects.ops.euclidean_dist import rows
+
+Args = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class Workload:
+class Race:
     op: str
     about: str
-    build: Callable[[], tuple[Any, ...]]  # the call's arguments, on the GPU
-    speedup: float = ORDINARY  # at least this many times torch's speed
-    over_floor: float | None = None  # and at most this many times the memory floor
+    build: Callable[[], Args]  # the call's arguments, on the GPU
+    over_torch: float | None = None  # at least this many times eager torch's speed
+    over_floor: float | None = None  # at most this many times the memory floor
+    over_peer: float = 0.9  # and at least this many times the best peer's speed
+    backward: bool = False
 
 
-def normal(*shape: int, dtype: torch.dtype = float32) -> torch.Tensor:
-    return torch.randn(shape, device="cuda", dtype=dtype)
+def from_lab(op: str, workload: str, *targets: float, **more: Any) -> Race:
+    """One of the workloads that the course records."""
+    known = OPS[op].workload(workload)
+    return Race(op, known.about, partial(known.build, "cuda"), *targets, **more)
+
+
+def normal(*shape: int, dtype: torch.dtype = float32, seed: int = 0) -> torch.Tensor:
+    return sample("normal", shape, dtype, "cuda", seed)
 
 
 def whole(*shape: int, dtype: torch.dtype = int32, below: int | None = None) -> torch.Tensor:
@@ -31,61 +43,98 @@ def whole(*shape: int, dtype: torch.dtype = int32, below: int | None = None) -> 
     return torch.randint(low, high, shape, dtype=dtype, device="cuda")
 
 
-def pairs(*shape: int, **kind: Any) -> tuple[torch.Tensor, torch.Tensor]:
+def pairs(*shape: int, **kind: Any) -> Args:
     return whole(*shape, **kind), whole(*shape, **kind)
 
 
-def points(n: int, m: int, depth: int, dtype: torch.dtype = float32) -> tuple[torch.Tensor, ...]:
-    return normal(n, depth, dtype=dtype), normal(m, depth, dtype=dtype)
+def points(n: int, m: int, depth: int, dtype: torch.dtype = float32) -> Args:
+    return normal(n, depth, dtype=dtype), normal(m, depth, dtype=dtype, seed=1)
 
 
-def clustered(n: int, depth: int, clusters: int = 10) -> tuple[torch.Tensor, ...]:
-    x = 10 * normal(clusters, depth)[whole(n, below=clusters)] + normal(n, depth)
-    return x, x
+def clustered(n: int, depth: int, clusters: int = 10) -> Args:
+    return (rows("clustered", n, depth, "cuda", 0, clusters),) * 2
 
 
-def near_copies(n: int, depth: int) -> tuple[torch.Tensor, ...]:
+def tight_clusters(n: int, depth: int) -> Args:
+    return (1000 * normal(2, depth, seed=1)[whole(n, below=2)] + normal(n, depth),) * 2
+
+
+def near_copies(n: int, depth: int) -> Args:
     x = normal(n, depth)
-    return x, x[torch.randperm(n)] + 1e-3 * normal(n, depth)
+    return x, x[torch.randperm(n)] + 1e-3 * normal(n, depth, seed=1)
 
 
-def shifted(n: int, depth: int, dtype: torch.dtype = float32) -> tuple[torch.Tensor, ...]:
+def shifted(n: int, depth: int, dtype: torch.dtype = float32) -> Args:
     return (normal(n, depth, dtype=dtype) + 100,) * 2
 
 
-def values(kind: str, bins: int, length: int = 2**26) -> tuple[Any, ...]:
-    x = torch.ones(length, device="cuda")
-    if kind != "constant":
-        x = x.uniform_(-4, 4) if kind == "uniform" else x.normal_()
-    return x, bins, -4, 4
+def photo_patches() -> Args:
+    from skimage import data
+
+    photo = torch.tensor(data.astronaut(), device="cuda") / 255
+    patches = photo.unfold(0, 8, 4).unfold(1, 8, 4).reshape(-1, 192)
+    return (patches[torch.randperm(len(patches))[:8192]],) * 2
 
 
-diff, diag, gcd = partial(Workload, "diff"), partial(Workload, "diag"), partial(Workload, "gcd")
-histc, dist = partial(Workload, "histc"), partial(Workload, "euclidean_dist")
+def values(kind: str, bins: int, length: int = 2**26) -> Args:
+    if kind == "heavy-tailed":
+        return 0.01 * normal(length) / normal(length, seed=1), bins, -4, 4
+    if kind == "nine tenths zeros":
+        return normal(length) * (whole(length, below=10) == 0), bins, -4, 4
+    return sample(kind, (length,), device="cuda"), bins, -4, 4
+
+
+diff, diag, gcd = partial(Race, "diff"), partial(Race, "diag"), partial(Race, "gcd")
+histc, dist = partial(Race, "histc"), partial(Race, "euclidean_dist")
+pull = partial(dist, backward=True)
 
 HEADLINES = (
-    diff("8192², last axis", lambda: (normal(8192, 8192),), 1.15, 1.05),
-    diff("8192² fp16", lambda: (normal(8192, 8192, dtype=float16),), 1.5, 1.2),
-    diff("8192², first axis", lambda: (normal(8192, 8192), 1, 0), 0.97, 1.05),
+    from_lab("diff", "last axis", 1.15, 1.05, over_peer=0.98),
+    from_lab("diff", "first axis", 0.97, 1.05),
+    from_lab("diff", "third order", 3.0, 1.2, over_peer=1.0),
+    from_lab("diff", "last axis", over_peer=0.97, backward=True),
+    diff("8192² fp16", lambda: (normal(8192, 8192, dtype=float16),), 1.5, 1.2, 1.0),
+    diff("8192² int8", lambda: (whole(8192, 8192, dtype=int8),), over_peer=1.0),
+    diff("8192², n=12", lambda: (normal(8192, 8192), 12), over_peer=1.5),
+    diff("8192², prepend", lambda: (normal(8192, 8192), 1, -1, normal(8192, 1)), over_peer=0.97),
     diff("2^26", lambda: (normal(2**26),), 0.97, 1.05),
     diff("2^23 × 8", lambda: (normal(2**23, 8),), 1.15, 1.05),
-    diff("8192², n=3", lambda: (normal(8192, 8192), 3), 3.0, 1.2),
-    diag("8192 to a matrix", lambda: (normal(8192),), 1.0, 1.05),
-    gcd("2^24 int16", partial(pairs, 2**24, dtype=int16), 3.5),
-    gcd("2^24 int32", partial(pairs, 2**24, dtype=int32), 2.8),
-    gcd("2^24 int64", partial(pairs, 2**24, dtype=int64), 4.0),
+    from_lab("diag", "vector to matrix", 1.0, 1.05),
+    gcd("2^24 int8", partial(pairs, 2**24, dtype=int8), over_peer=3.0),
+    from_lab("gcd", "int16", 3.5),
+    from_lab("gcd", "int32", 2.8),
+    from_lab("gcd", "int64", 4.0),
     *(
-        histc(f"2^26 {kind}, {bins} bins", partial(values, kind, bins), 2.3, over_floor)
-        for kind in ("uniform", "normal", "constant")
-        for bins, over_floor in ((16, 1.1), (100, 1.1), (4000, 1.25))
+        from_lab("histc", name, 2.3, 1.1, over_peer=0.97)
+        for name in ("normal", "uniform", "constant", "16 bins")
+    ),
+    from_lab("histc", "4000 bins", 2.3, 1.25),
+    *(
+        histc(f"2^26 {kind}, {bins} bins", partial(values, kind, bins), *targets)
+        for kind, bins, *targets in (
+            ("uniform", 16, 2.3, 1.1),
+            ("uniform", 4000, 2.3, 1.25),
+            ("constant", 16, 2.3, 1.1),
+            ("constant", 4000, 2.3, 1.25),
+        )
+    ),
+    *(
+        histc(f"2^26 {kind}, {bins} bins", partial(values, kind, bins), over_peer=least)
+        for kind in ("normal", "constant")
+        for bins, least in ((30_000, 1.5), (65_536, 1.5), (1_000_000, 0.97))
     ),
     histc("2^26 normal, own range", lambda: (normal(2**26),), 2.0),
     dist("8192², D=3", partial(points, 8192, 8192, 3), 4.5),
     dist("8192², D=128", partial(points, 8192, 8192, 128), 2.3),
     dist("8192², D=128, x + 100 with itself", partial(shifted, 8192, 128), 2.0),
-    dist("8192², D=128, 10 clusters", partial(clustered, 8192, 128), REPAIRED),
+    dist("8192², D=128, 10 clusters", partial(clustered, 8192, 128)),
+    dist("8192², D=192, patches of a photograph", photo_patches, over_peer=1.3),
     dist("4096², D=1024", partial(points, 4096, 4096, 1024), 1.5),
     dist("8192², D=128, fp16", partial(points, 8192, 8192, 128, float16), 2.5),
+    pull("8192², D=3", partial(points, 8192, 8192, 3), over_peer=2.0),
+    pull("8192², D=128", partial(points, 8192, 8192, 128), over_peer=1.5),
+    pull("8192², D=128, shuffled near copies", partial(near_copies, 8192, 128), over_peer=1.0),
+    pull("4096², D=1024", partial(points, 4096, 4096, 1024), over_peer=1.5),
 )
 
 OTHER_SHAPES = (
@@ -98,18 +147,17 @@ OTHER_SHAPES = (
     diff("4096², every other column", lambda: (normal(4096, 8192)[:, ::2],)),
     diff("4096² fp64", lambda: (normal(4096, 4096, dtype=float64),)),
     diff("4096² complex64", lambda: (normal(4096, 4096, dtype=torch.complex64),)),
-    diff("8192² int8", lambda: (whole(8192, 8192, dtype=int8),)),
     diff("8191 × 8192 int8, first axis", lambda: (whole(8191, 8192, dtype=int8), 1, 0)),
     diff("8192 × 8200 fp16, first axis", lambda: (normal(8192, 8200, dtype=float16), 1, 0)),
     diff("2^25 + 1 bf16", lambda: (normal(2**25 + 1, dtype=bfloat16),)),
-    diff("4096², n=12", lambda: (normal(4096, 4096), 12)),
-    diff("4096², with prepend", lambda: (normal(4096, 4096), 1, -1, normal(4096, 1))),
+    diff("65535 × 1001 fp16", lambda: (normal(65535, 1001, dtype=float16),)),
+    diff("4096², first axis, append", lambda: (normal(4096, 4096), 1, 0, None, normal(1, 4096))),
+    diff("8192², first axis, n=2", lambda: (normal(8192, 8192), 2, 0), backward=True),
     diag("1001 to a matrix", lambda: (normal(1001),)),
     diag("8191 int8 to a matrix", lambda: (whole(8191, dtype=int8),)),
     diag("4095 fp64, offset 6", lambda: (normal(4095, dtype=float64), 6)),
-    diag("8192² to a vector", lambda: (normal(8192, 8192),)),
+    from_lab("diag", "matrix to vector"),
     gcd("10^6 + 1 int32", partial(pairs, 10**6 + 1)),
-    gcd("2^24 int8", partial(pairs, 2**24, dtype=int8)),
     gcd("2^24 uint8", partial(pairs, 2**24, dtype=uint8)),
     gcd("2^24 int16 below 10", partial(pairs, 2**24, dtype=int16, below=10)),
     gcd("2^24 int32 below 10", partial(pairs, 2**24, below=10)),
@@ -124,6 +172,11 @@ OTHER_SHAPES = (
     *(
         histc(f"2^24 + 1, {bins} bins", partial(values, "uniform", bins, 2**24 + 1))
         for bins in (1, 1000, 10_000, 30_000, 100_000)
+    ),
+    *(
+        histc(f"2^26 {kind}, {bins} bins", partial(values, kind, bins))
+        for kind in ("heavy-tailed", "nine tenths zeros")
+        for bins in (100, 65_536, 1_000_000)
     ),
     histc("2^24, half of them at min", lambda: (normal(2**24).relu(), 100, 0, 4)),
     histc("4096², transposed", lambda: (normal(4096, 4096).T, 100, -4, 4)),
@@ -148,14 +201,23 @@ OTHER_SHAPES = (
             (2**17, 50, 32),
         )
     ),
-    dist("4096², D=128, transposed", lambda: (normal(128, 4096).T, normal(128, 4096).T)),
-    dist("64 × 256², D=64", lambda: (normal(64, 256, 64), normal(64, 256, 64))),
+    dist("4096², D=128, transposed", lambda: (normal(128, 4096).T, normal(128, 4096, seed=1).T)),
+    dist("64 × 256², D=64", lambda: (normal(64, 256, 64), normal(64, 256, 64, seed=1))),
     dist("4096², D=128, fp64", partial(points, 4096, 4096, 128, float64)),
     dist("2048², D=1024, fp64", partial(points, 2048, 2048, 1024, float64)),
     dist("4096², D=1024, bf16", partial(points, 4096, 4096, 1024, bfloat16)),
     dist("4096², D=16, fp16", partial(points, 4096, 4096, 16, float16)),
-    dist("4096², D=128, fp16, x + 100 with itself", partial(shifted, 4096, 128, float16), REPAIRED),
-    dist("4096², D=512, shuffled near copies", partial(near_copies, 4096, 512), REPAIRED),
-    dist("4096², D=512, 100 clusters", partial(clustered, 4096, 512, 100), REPAIRED),
-    dist("4096², D=512, 10 clusters", partial(clustered, 4096, 512), REPAIRED),
+    dist("4096², D=128, fp16, x + 100 with itself", partial(shifted, 4096, 128, float16)),
+    dist("4096², D=512, shuffled near copies", partial(near_copies, 4096, 512)),
+    dist("4096², D=512, 100 clusters", partial(clustered, 4096, 512, 100)),
+    dist("4096², D=512, 10 clusters", partial(clustered, 4096, 512)),
+    pull("8192², D=16", partial(points, 8192, 8192, 16)),
+    pull("262144 × 8, D=64", partial(points, 2**18, 8, 64)),
+    pull("131072 × 64, D=32", partial(points, 2**17, 64, 32)),
+    pull("8192², D=128, x + 100 with itself", partial(shifted, 8192, 128)),
+    pull("8192², D=128, 10 clusters", partial(clustered, 8192, 128)),
+    pull("8192², D=128, 2 clusters 1000 widths apart", partial(tight_clusters, 8192, 128)),
+    pull("8192², D=192, patches of a photograph", photo_patches),
+    pull("4096², D=128, fp64", partial(points, 4096, 4096, 128, float64)),
+    pull("8192², D=128, fp16", partial(points, 8192, 8192, 128, float16)),
 )

@@ -1,4 +1,4 @@
-"""Times the ops beside torch and the memory floor, and rewrites the tables of docs/speed.md.
+"""Times the ops beside their peers and the memory floor, and rewrites docs/speed.md's tables.
 
     python -m benchmarks.ops [TEXT]    # with TEXT, only prints the workloads that contain it
 
@@ -15,10 +15,12 @@ from typing import Any
 
 import torch
 import triton
+from triton import KernelInterface
 from triton.testing import do_bench
 
 import kernels
-from benchmarks.op_workloads import HEADLINES, OTHER_SHAPES, Workload, normal, pairs
+from benchmarks.op_workloads import HEADLINES, OTHER_SHAPES, Args, Race, normal, pairs
+from benchmarks.peers import backward, peers_of
 from lab.executor import intercepting
 from lab.subjects.ops import OPS
 
@@ -33,21 +35,49 @@ def microseconds(call: Callable[[], Any]) -> float:
     return 1000 * do_bench(call, warmup=3, rep=20, return_mode="median")
 
 
-def speed_row(work: Workload) -> Row:
+def is_right(race: Race, args: Args, result: Any) -> bool:
+    if not race.backward:
+        return OPS[race.op].checker(*args)(result) is None
+    if race.op == "diff":
+        return torch.equal(result[0], backward(torch.diff, args)()[0])
+    # A few rows of the first gradient, by direct differences in fp64.
+    (x1, x2), rows = args, slice(None, None, len(args[0]) // 8)
+    gaps, seed = x1[rows, None].double() - x2, normal(len(x1), len(x2), dtype=x1.dtype, seed=7)
+    true = ((seed[rows] / gaps.norm(dim=2)).nan_to_num(0, 0, 0)[..., None] * gaps).sum(1)
+    tolerance = max(1e-4, 4 * torch.finfo(x1.dtype).eps)
+    return bool(((result[0][rows] - true).norm(dim=1) <= tolerance * true.norm(dim=1)).all())
+
+
+def speed_row(race: Race) -> Row:
     torch.manual_seed(0)
-    op, args = OPS[work.op], work.build()
+    op, about = OPS[race.op], race.about + ", backward" * race.backward
+    try:
+        args = race.build()
+    except ImportError as error:
+        return race.op, about, *[""] * 6, f"needs {error.name}"
+    call = backward(op.function, args) if race.backward else partial(op.function, *args)
     torch.cuda.reset_peak_memory_stats()
-    result = op.function(*args)
+    result = call()
     scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-    ours = microseconds(partial(op.function, *args))
-    theirs = microseconds(partial(op.reference, *args))
-    fast, floor = theirs / ours >= work.speedup, ""
-    if work.over_floor:
+    ours = microseconds(call)
+    times = {name: microseconds(peer) for name, peer in peers_of(race, args).items()}
+    best = min(times, key=times.__getitem__)
+    over_torch, over_peer, floor = times["torch"] / ours, times[best] / ours, ""
+    fast = over_peer >= race.over_peer and over_torch >= (race.over_torch or 0)
+    if race.over_floor:
         ratio = ours / microseconds(op.floor(args, result))
-        fast, floor = fast and ratio <= work.over_floor, f"{ratio:.2f} ({work.over_floor})"
-    verdict = "WRONG" if op.checker(*args)(result) else "met" if fast else "missed"
-    times = f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.2f} ({work.speedup})", floor
-    return work.op, work.about, *times, f"{scratch / 2**20:.0f}", verdict
+        fast, floor = fast and ratio <= race.over_floor, f"{ratio:.2f} ({race.over_floor})"
+    return (
+        race.op,
+        about,
+        f"{ours:.0f}",
+        f"{best} {times[best]:.0f}",
+        f"{over_peer:.2f} ({race.over_peer})",
+        f"{over_torch:.2f}" + (f" ({race.over_torch})" if race.over_torch else ""),
+        floor,
+        f"{scratch / 2**20:.0f}",
+        "WRONG" if not is_right(race, args, result) else "met" if fast else "missed",
+    )
 
 
 def host_microseconds(call: Callable[[], Any], repeats: int = 200) -> float:
@@ -62,15 +92,15 @@ def host_microseconds(call: Callable[[], Any], repeats: int = 200) -> float:
 
 
 def host_row(name: str, args: tuple[Any, ...]) -> Row:
-    """Against a wrapper that only allocates, and makes the same launch with `kernel[grid]`."""
+    """Against a wrapper that only allocates, and makes the same launch in Triton's own way."""
     ours, launches = partial(getattr(kernels, name), *args), []
     with intercepting(lambda *launch: launches.append(launch)):
         result = ours()
-    ((kernel, grid, kernel_args, options),) = launches
+    ((kernel, grid, bound),) = launches
 
     def plain() -> None:
         out = torch.empty_like(result)
-        kernel[grid](*kernel_args, **options)
+        KernelInterface.__getitem__(kernel, grid)(*bound.named.values(), **bound.options)
         if name == "histc":
             out.zero_()
 
@@ -112,7 +142,8 @@ def main() -> int:
         "op",
         "workload",
         "µs",
-        "torch µs",
+        "best peer, µs",
+        "peer / ours",
         "torch / ours",
         "ours / floor",
         "scratch MiB",

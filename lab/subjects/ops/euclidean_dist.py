@@ -32,13 +32,15 @@ def operations(args: Args, result: torch.Tensor) -> int:
     return 2 * result.numel() * args[0].shape[-1]  # as a matrix product counts them
 
 
-def rows(kind: str, count: int, depth: int, device: str, seed: int) -> torch.Tensor:
+def rows(
+    kind: str, count: int, depth: int, device: str, seed: int, clusters: int = 10
+) -> torch.Tensor:
     if kind != "clustered":
         return sample(kind, (count, depth), device=device, seed=seed)
-    # Whole rows cluster, round the same ten far-apart centres whatever the seed.
-    centres = 10 * sample("normal", (10, depth), device=device, seed=99)
+    # Whole rows cluster, round the same far-apart centres whatever the seed.
+    centres = 10 * sample("normal", (clusters, depth), device=device, seed=99)
     generator = torch.Generator(device).manual_seed(seed + 100)
-    nearest = torch.randint(10, (count,), device=device, generator=generator)
+    nearest = torch.randint(clusters, (count,), device=device, generator=generator)
     return centres[nearest] + sample("normal", (count, depth), device=device, seed=seed)
 
 
