@@ -261,10 +261,10 @@ class Tuning:
     name: str
     checked: int
     total: int
-    unfit: int  # of those checked: they cannot launch on the card, so its autotuner skips them
+    unfit: int  # found unable to launch; the compiler is asked only where that matters
 
     def __str__(self) -> str:
-        unfit = f"; {self.unfit} cannot launch, and would be skipped" if self.unfit else ""
+        unfit = f"; at least {self.unfit} cannot launch, and would be skipped" if self.unfit else ""
         return f"{self.name}: checked {self.checked} of {self.total} autotune configs{unfit}"
 
 
