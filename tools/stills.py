@@ -15,7 +15,7 @@ WIDTH = 860
 # A still cannot scroll, so listings are shown whole.
 _PAGE = f"""<!doctype html>
 <body style="margin: 0; background: white; color: #212121; font-family: system-ui, sans-serif">
-<style>body .kl-source {{ max-height: none; }}</style>
+<style>body .kl-source {{ max-height: none; }} body .kl-link {{ display: none; }}</style>
 <div id="still" style="width: {WIDTH}px"></div>
 """
 

@@ -16,7 +16,6 @@ from lab.subjects.redefinition import follower
 from lab.subjects.subject import Control, Subject
 from lab.subjects.workloads import Args, workloads_in
 
-OWN_INPUT = "small input"  # the workload of an explored launcher that is given none
 # The sliders that a launcher gets unasked, by the names of its parameters.
 USUAL_KNOBS = {
     r"(?i)(.*_)?(block|tile)(_.*)?": (16, 32, 64, 128, 256, 512, 1024),

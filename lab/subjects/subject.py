@@ -1,6 +1,7 @@
 """One of the lab's ops or a user's launcher: all that it takes to draw, check and time it."""
 
 import functools
+import inspect
 import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from lab.analysis.copies import moved
 from lab.executor import accepting_cuda
 from lab.subjects.autotuned import pinned
 from lab.subjects.fingerprint import fingerprint, released_fingerprint
-from lab.subjects.workloads import Args, Workload, copy_floor, tensor_bytes, workloads_in
+from lab.subjects.workloads import OWN_INPUT, Args, Workload, copy_floor, tensor_bytes, workloads_in
 
 # Sweep files hold hashes that took in this text of the first release's own helpers.
 _RELEASED = json.loads(Path(__file__).with_name("released_texts.json").read_text())
@@ -62,7 +63,9 @@ class Subject:
     moved_bytes: Callable[[Args, Any], int] = tensor_bytes  # the least traffic that it needs
     operations: Callable[[Args, Any], int] | None = None  # and the least arithmetic
     controls: tuple[Control, ...] = ()
-    build_example: Callable[..., Args] = tuple  # takes every control by name
+    build_example: Callable[..., Args] = tuple  # takes every control by name, and a device
+    # From the controls: the values of those that make it large enough to time, and what it is then.
+    enlarged: Callable[..., tuple[dict[str, Any], str]] | None = None
     given: tuple[Args, Mapping[str, Any]] | None = None  # the user's own example, with keywords
     own_views: tuple[str, ...] = ()  # views that make sense for this op alone
     launcher: Variant | None = None  # a user's, as the only rung
@@ -138,9 +141,16 @@ class Subject:
         raise ValueError(f"{self.name} has no workload {name!r}; try one of {names}")
 
     def workload_like(self, settings: Mapping[str, Any]) -> Workload:
-        """The workload that these control values call for, or else the default one."""
-        fitting = [each for each in self.workloads if each.like.items() <= settings.items()]
-        return max(fitting, key=lambda each: len(each.like), default=self.workloads[0])
+        """An op's example at these control values and at full size, or the user's as it is."""
+        if self.given:
+            call = inspect.signature(self.function).bind(*self.given[0], **self.given[1])
+            call.apply_defaults()
+            return workloads_in({OWN_INPUT: call.args})[0]
+        assert self.enlarged
+        sizes, about = self.enlarged(**settings)
+        build = functools.partial(_example_on, self.build_example, settings, sizes)
+        named = (each for each in self.workloads if each.about == about)
+        return next(named, Workload(about, build, about))
 
     def refreshed(self) -> Self:
         """With the launcher and the reference as their cells last defined them."""
@@ -171,6 +181,12 @@ class Subject:
         check = (_RELEASED["check"], (self.reference, self.rtol, self.atol), ())
         inputs = workload.build if workload.given is None else given
         return released_fingerprint(inputs, None if self.is_op else check)
+
+
+def _example_on(
+    build: Callable[..., Args], settings: Mapping[str, Any], sizes: Mapping[str, Any], device: str
+) -> Args:
+    return build(**{**settings, **({} if device == "cpu" else sizes)}, device=device)
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from lab.analysis.copies import moved
 Args = tuple[Any, ...]  # a call's arguments, all positional
 
 SOLE_WORKLOAD = "default"
+OWN_INPUT = "small input"  # the workload of an explorer that is given arguments, and no other
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,6 @@ class Workload:
     name: str
     build: Callable[[str], Args]  # from "cuda" or "cpu"
     about: str = ""  # what it is on a GPU
-    like: Mapping[str, Any] = field(default_factory=dict)  # the control values that it stands for
 
     @property
     def given(self) -> Args | None:

@@ -58,7 +58,7 @@ def rasters_figure(
         data += [{**trace, "xaxis": x, "yaxis": y} for trace in _traces(raster, cell)]
         titled = top == boxes[-1][1] or _is_matrix(raster.window)
         layout[f"xaxis{suffix}"] = _across(raster, width, titled) | {"domain": across, "anchor": y}
-        layout[f"yaxis{suffix}"] = _down(raster, height, first=not left) | {
+        layout[f"yaxis{suffix}"] = _down(raster, height, first=left < 1) | {
             "domain": down,
             "anchor": x,
         }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lab.analysis.forecast.results import rounded
 from lab.tuning.measurements import Reading, Timing
 from lab.views import theme
 from lab.views.rasters import translucent
@@ -21,26 +22,41 @@ class _Bar:
     detail: str = ""
     remark: str = ""
 
+    @property
+    def is_forecast(self) -> bool:
+        return not self.timing.samples
+
 
 def headline(reading: Reading, peer: str = "torch") -> str:
-    """The reading in a sentence, as HTML. `peer` is what `reading.torch` timed."""
+    """The reading over what was timed, as HTML. `peer` is what `reading.torch` timed."""
     if reading.timing is None:
-        tone = "error" if reading.state == "failed" else "plain"
-        return theme.note(reading.label, tone)
-    median = reading.timing.median_us
-    facts = [f"<b>{microseconds(median)}</b> {_STATES[reading.state]}"]
+        return theme.note(reading.label, "error" if reading.state == "failed" else "plain")
+    timing, about, card = reading.timing, theme.escape(reading.about), theme.escape(reading.card)
+    if _is_forecast(reading):
+        span = f"{rounded(timing.low_us)} to {rounded(timing.high_us)}"
+        time = f"<i>about {rounded(timing.median_us)} µs</i> ({span}): a forecast, not measured"
+        why = theme.link("time", "What limits it?")
+        return f'<p class="kl-note kl-forecast">{time}. {why}\nFor {about}, on the {card}</p>'
+    facts = [f"<b>{microseconds(timing.median_us)}</b> {_STATES[reading.state]}"]
     if reading.torch is not None:
-        facts.append(f"{_relative(median, reading.torch.median_us)} {peer}")
+        facts.append(f"{_relative(timing.median_us, reading.torch.median_us)} {peer}")
     if reading.floor is not None:
-        facts.append(f"{_ratio(median / reading.floor.median_us)} the memory floor's time")
+        facts.append(
+            f"{_ratio(timing.median_us / reading.floor.median_us)} the memory floor's time"
+        )
     tone = "warning" if reading.state == "stale" else "good"
-    return f'<p class="kl-note kl-{tone}">{" · ".join(facts)}</p>'
+    return f'<p class="kl-note kl-{tone}">{" · ".join(facts)}\nFor {about}, on the {card}</p>'
+
+
+def pending(text: str) -> str:
+    """In a headline's place, until there is one."""
+    return theme.note(text, "pending")
 
 
 _STATES = {
     "live": "measured just now",
-    "recorded": "recorded on a GPU",
-    "stale": "STALE: recorded before the kernel last changed",
+    "recorded": "recorded",
+    "stale": "STALE: of an older kernel",
 }
 
 
@@ -81,12 +97,18 @@ def timing_view(
         ends = [-0.4, len(values) - 0.6]
         layout["xaxis2"] = theme.axis(knob, domain=[0.58, 1], anchor="y2", range=ends, **ticks)
         layout["yaxis2"] = _knob_time_axis([each.timing.median_us for each in rung if each.timing])
-    spread = f": {reading.timing}" if reading.timing else ": no figure for this setting"
+    spread = f": {_in_full(reading.timing)}" if reading.timing else ": no figure for this setting"
+    kind, key = "Time", "The median, with the 20th to 80th percentile."
+    if _is_forecast(basis):
+        kind, key = (
+            "Forecast time",
+            "Hatched bars and hollow marks are forecasts, with their range.",
+        )
     return [
         theme.figure(
             data,
-            f"Time on the workload “{reading.workload}”{spread}",
-            f"{basis.label}\nThe median, with the 20th to 80th percentile. Less is better.",
+            f"{kind} on the workload “{reading.workload}”{spread}",
+            f"{basis.label}\n{key} Less is better.",
             height=max(140, 26 * len(bars)),
             **layout,
         )
@@ -130,6 +152,20 @@ def microseconds(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1}f} µs"
 
 
+def _is_forecast(reading: Reading) -> bool:
+    return reading.state == "forecast"
+
+
+def _in_brief(timing: Timing) -> str:
+    us = timing.median_us
+    return microseconds(us) if timing.samples else f"≈ {rounded(us)} µs, forecast"
+
+
+def _in_full(timing: Timing) -> str:
+    span = f"{rounded(timing.low_us)} to {rounded(timing.high_us)}"
+    return str(timing) if timing.samples else f"about {rounded(timing.median_us)} µs ({span})"
+
+
 def _ratio(value: float) -> str:
     return f"{value:,.{0 if value >= 20 else 1 if value >= 2 else 2}f}×"
 
@@ -171,12 +207,15 @@ def _bars(bars: Sequence[_Bar]) -> dict[str, Any]:
         "showlegend": False,
         "y": list(range(len(bars))),
         "x": [bar.timing.median_us for bar in bars],
-        "marker": {"color": [bar.colour for bar in bars]},
-        "text": [f" {microseconds(bar.timing.median_us)}{bar.remark}" for bar in bars],
+        "marker": {
+            "color": [bar.colour for bar in bars],
+            "pattern": {"shape": ["/" * bar.is_forecast for bar in bars]},
+        },
+        "text": [f" {_in_brief(bar.timing)}{bar.remark}" for bar in bars],
         "textposition": "outside",
         "constraintext": "none",
         "cliponaxis": False,
-        "hovertext": [f"{bar.timing}<br>{theme.escape(bar.detail)}" for bar in bars],
+        "hovertext": [f"{_in_full(bar.timing)}<br>{theme.escape(bar.detail)}" for bar in bars],
         "hoverinfo": "text",
     }
 
@@ -184,27 +223,28 @@ def _bars(bars: Sequence[_Bar]) -> dict[str, Any]:
 def _name_axis(bars: Sequence[_Bar]) -> dict[str, Any]:
     names = [f"{theme.escape(bar.name)} " for bar in bars]
     rows = list(range(len(bars)))
-    return theme.axis(tickvals=rows, ticktext=names, range=[len(bars) - 0.5, -0.5], showgrid=False)
+    ends = [max(len(bars), 3) - 0.5, -0.5]  # or a lone bar would fill the plot
+    return theme.axis(tickvals=rows, ticktext=names, range=ends, showgrid=False)
 
 
 def _time_axis(bars: Sequence[_Bar]) -> dict[str, Any]:
     times = [bar.timing.median_us for bar in bars] or [1]
-    room = 1.7  # for the text beside the longest bar
+    room = (
+        2.2 if any(bar.is_forecast for bar in bars) else 1.7
+    )  # for the text beside the longest bar
     if max(times) < 20 * min(times):
-        return theme.axis("median time (µs)", range=[0, room * max(times)], tickformat=",~r")
+        return theme.axis("time (µs)", range=[0, room * max(times)], tickformat=",~r")
     low, high = math.log10(min(times) / 3), math.log10(max(times))
     ends = [low, low + room * (high - low)]
-    return theme.axis(
-        "median time (µs, log scale)", type="log", range=ends, dtick=1, tickformat="~s"
-    )
+    return theme.axis("time (µs, log scale)", type="log", range=ends, dtick=1, tickformat="~s")
 
 
 def _knob_time_axis(times: Sequence[float]) -> dict[str, Any]:
     common = {"anchor": "x2", "tickformat": ",~r"}
     if times and max(times) > 5 * min(times):
         steps = "D2" if max(times) < 50 * min(times) else 1  # at 1, 2 and 5, or at 1 alone
-        return theme.axis("median (µs, log scale)", type="log", dtick=steps, **common)
-    return theme.axis("median (µs)", rangemode="tozero", **common)
+        return theme.axis("time (µs, log scale)", type="log", dtick=steps, **common)
+    return theme.axis("time (µs)", rangemode="tozero", **common)
 
 
 def _along(
@@ -220,6 +260,9 @@ def _along(
             for each in readings
             if each.timing and each.config.get(knob) in values
         ]
+        symbols = [
+            marker.get("symbol", "circle") + "-open" * _is_forecast(each) for each, _ in timed
+        ]
         return {
             "type": "scatter",
             "mode": "markers",  # never lines: a setting between two others was not measured
@@ -234,9 +277,11 @@ def _along(
                 "color": marker["color"],
                 "thickness": 1,
             },
-            "marker": marker,
+            "marker": marker | {"symbol": symbols},
             "cliponaxis": False,
-            "hovertext": [f"{timing}<br>{theme.escape(each.knobs)}" for each, timing in timed],
+            "hovertext": [
+                f"{_in_full(timing)}<br>{theme.escape(each.knobs)}" for each, timing in timed
+            ],
             "hoverinfo": "text",
         }
 
@@ -246,7 +291,7 @@ def _along(
     beside = [pinned] if pinned and pinned in rung else []
     others = [each for each in rung if not neighbour(each)]
     traces = [
-        points("other settings", others, color=theme.WASTED, size=6, symbol="circle-open"),
+        points("other settings", others, color=theme.WASTED, size=5),
         points(
             f"only {theme.escape(knob)} differs",
             [*filter(neighbour, rung)],

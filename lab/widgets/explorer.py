@@ -1,22 +1,29 @@
 """`lab.explore`: a kernel's knobs and inputs, linked to its pictures, its costs and its timing."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import ipywidgets
 
 from lab.analysis.diagnosis import compare_trace
 from lab.analysis.tracing.tracer import trace
-from lab.subjects.launchers import OWN_INPUT, of_launcher, with_knobs
+from lab.subjects.launchers import of_launcher, with_knobs
 from lab.subjects.ops import find_op
 from lab.subjects.subject import Control, Subject, label_of
+from lab.subjects.workloads import OWN_INPUT, Workload
+from lab.tuning.measurements import Reading, Trial
+from lab.tuning.times import Times
 from lab.views import theme
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, Panel
-from lab.widgets.pages import Scene
+from lab.widgets.scenes import Scene, Timed
 from lab.widgets.timing_panel import TimingPanel
 from lab.widgets.viewer import Viewer, explain, shared_cache
+
+LIKE_THE_PICTURE = "like the picture"  # the timed workload, where none of the op's own is
 
 
 def explore(
@@ -78,15 +85,7 @@ def _sliders_advice(subject: Subject, positional: int) -> str:
     )
 
 
-def _weight(scene: Scene) -> int:
-    """Roughly the bytes that a scene keeps alive."""
-    launches = scene.trace.launches if scene.trace else ()
-    lanes = sum(access.lanes.size + 50 for launch in launches for access in launch.accesses)
-    held = sum(each.span * each.itemsize for launch in launches for each in launch.tensors.values())
-    return 100_000 + 16 * lanes + 4 * held
-
-
-_cached_scene = shared_cache(200_000_000, weigh=_weight)
+_cached_scene = shared_cache(200_000_000, weigh=lambda scene: scene.weight)
 
 
 class Explorer(Panel):
@@ -101,16 +100,19 @@ class Explorer(Panel):
         workload: str | None = None,
         advice: str = "",
     ) -> None:
-        self._subject = subject
-        self._code = subject.code_hashes()
+        self._subject, self._times = subject, Times(subject)
+        self._code, self._edits = subject.code_hashes(), 0
+        self._chosen = workload and subject.workload(workload).name  # else it follows the picture
         self._scene: Scene | None = None  # while a move has not been traced
         self._moved_knob: str | None = None
         self._loading = True
         self._sliders: dict[str, dict[str, Any]] = {}  # each rung remembers its own
 
-        views = [*subject.own_views, *pages.TRACE_VIEWS, "result"]
+        views = [*subject.own_views, *pages.TRACE_VIEWS, "result", "time"]
         self._viewer = Viewer(views, view or "tiling", {}, self._current_scene)
-        self._timing = TimingPanel(subject, workload)
+        self._timing = TimingPanel(subject, self._viewer.dim_tabs)
+        names = [*[LIKE_THE_PICTURE] * subject.is_op, *(each.name for each in subject.workloads)]
+        self._workload = controls.dropdown("timed on", options=names)
         self._rung = controls.dropdown("rung", options=list(subject.ladder))
         self._idea, self._knob_row = FigureView(), controls.row()
         self._inputs = {each.name: self._input(each) for each in subject.controls}
@@ -126,10 +128,9 @@ class Explorer(Panel):
         )
 
         self._rung.observe(lambda change: self._refresh(), "value")
-        self._timing.workload.observe(lambda change: self._refresh(), "value")
+        self._workload.observe(self._workload_chosen, "value")
+        self._timing.line.on_link(self._viewer.follow)
         self._pin.observe(self._pin_toggled, "value")
-        if workload is None:
-            self._follow_inputs()
         self.load(variant, config)
         if view is None:
             self._viewer.tabs.value = pages.first_view(self._current_scene())
@@ -138,7 +139,7 @@ class Explorer(Panel):
     def controls(self) -> dict[str, Any]:
         """The ipywidgets by name: variant, the knobs, the inputs, view, program, pin and so on."""
         fixed = {"variant": self._rung, "view": self._viewer.tabs, "pin": self._pin}
-        timed = {"workload": self._timing.workload}
+        timed = {"workload": self._workload}
         return self._viewer.pickers | fixed | timed | self._inputs | self._knobs()
 
     def load(self, variant: str | None = None, config: Mapping[str, Any] | None = None) -> None:
@@ -154,31 +155,43 @@ class Explorer(Panel):
         for name, value in (config or {}).items():
             if value not in offered.get(name, ()):
                 raise ValueError(f"{name}={value!r} is not on a slider; they offer {offered}")
-        self._loading = True
-        self._rung.value = variant
-        for name, value in (config or {}).items():
-            self._knobs()[name].value = value
-        self._loading = False
+        with self._quietly():
+            self._rung.value = variant
+            for name, value in (config or {}).items():
+                self._knobs()[name].value = value
         self._refresh()
+
+    def wait(self, timeout: float | None = None) -> Reading | None:
+        """The time of the current setting, once it has been measured or forecast."""
+        return self._timing.wait(timeout)
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """Controls that are moved in here draw nothing."""
+        self._loading = True
+        try:
+            yield
+        finally:
+            self._loading = False
 
     def _rows(self) -> list[ipywidgets.Widget]:
         self._idea.layout.flex = "1"
         ladder = [controls.row([self._rung, self._idea])] if self._subject.is_op else []
         label = ipywidgets.Label("small input:")
         inputs = [controls.row([label, *self._inputs.values()])] if self._inputs else []
-        self._timing.headline.children += (self._pin,)
+        chooser = [self._workload] * (len(self._workload.options) > 1)
         return [
             *ladder,
             self._knob_row,
             *inputs,
-            self._timing.headline,
+            controls.row([*chooser, self._timing.line, self._pin]),
             self._viewer,
             self._timing.chart,
         ]
 
     def _input(self, control: Control) -> Any:
         widget = controls.selector(control.label, control.values, control.default)
-        widget.observe(self._input_moved, "value")
+        widget.observe(lambda change: self._refresh(), "value")
         return widget
 
     def _knobs(self) -> dict[str, Any]:
@@ -198,19 +211,15 @@ class Explorer(Panel):
             self._moved_knob = change.owner.description
             self._refresh()
 
-    def _input_moved(self, change: Any) -> None:
-        name = next(name for name, widget in self._inputs.items() if widget is change.owner)
-        self._follow_inputs({**_values(self._inputs), name: change.old})
-        self._refresh()
+    def _workload_chosen(self, change: Any) -> None:
+        if not self._loading:
+            self._chosen = None if change.new == LIKE_THE_PICTURE else change.new
+            self._refresh()
 
-    def _follow_inputs(self, before: Mapping[str, Any] | None = None) -> None:
-        """Time the workload that is like the small input, if that has become another one."""
-        if (op := self._subject).is_op:
-            like = op.workload_like(_values(self._inputs))
-            if before is None or like is not op.workload_like(before):
-                self._loading = True
-                self._timing.workload.value = like.name
-                self._loading = False
+    def _timed_workload(self) -> Workload:
+        if self._chosen or not self._subject.is_op:
+            return self._subject.workload(self._chosen)
+        return self._subject.workload_like(_values(self._inputs))
 
     def _pin_toggled(self, change: Any) -> None:
         self._pin.description = "unpin" if change.new else "pin"
@@ -222,39 +231,53 @@ class Explorer(Panel):
             return
         self._scene = None
         self._timing.clear()
+        name = self._timed_workload().name
+        with self._quietly():
+            self._workload.value = name if name in self._workload.options else LIKE_THE_PICTURE
         self._knob_row.children = tuple(self._knobs().values())
         self._idea.show(theme.note(self._subject.ladder[self._rung.value].idea))
         self._viewer.draw()
 
     def _current_scene(self) -> Scene:
-        if self._scene is None:
-            variant, config = self._rung.value, _values(self._knobs())
-            scene = self._scene_of(variant, config, _values(self._inputs))
-            self._timing.request(variant, config, self._moved_knob, _veto(scene))
-            self._scene = scene
+        if self._scene is not None:
+            return self._scene
+        try:
+            self._notice_edits()
+        except Exception as error:  # raised in a callback, it would reach nobody
+            return Scene(None, problem=explain(error))
+        variant, config = self._rung.value, _values(self._knobs())
+        scene, workload = self._traced(variant, config), self._timed_workload()
+        is_larger = not self._subject.is_op and workload.name != OWN_INPUT
+        timed = Timed(self._times, workload, Trial(workload.name, variant, config), is_larger)
+        self._timing.request(timed, self._moved_knob, _veto(scene))
+        self._scene = replace(scene, timed=timed)
         return self._scene
 
-    def _scene_of(self, variant: str, config: dict[str, Any], inputs: dict[str, Any]) -> Scene:
+    def _notice_edits(self) -> None:
+        subject = self._subject.refreshed()
+        if (code := subject.code_hashes()) != self._code or subject is not self._subject:
+            self._subject, self._times = subject, Times(subject)
+            self._code, self._edits = code, self._edits + 1
+            self._timing.forget()
+
+    def _traced(self, variant: str, config: dict[str, Any]) -> Scene:
+        subject, inputs = self._subject, _values(self._inputs)
         named = [f"{name}={label_of(value)}" for name, value in (config | inputs).items()]
         setting = (variant, *named)
+        main = next((each.__name__ for each in subject.ladder[variant].kernels), "")
 
         def make() -> Scene:
-            traced = trace(self._subject.example_call(variant, config, inputs))
-            main = next((each.__name__ for each in self._subject.ladder[variant].kernels), "")
+            traced = trace(subject.example_call(variant, config, inputs))
             try:
-                check = self._subject.example_checker(inputs)
+                check = subject.example_checker(inputs)
             except Exception as error:  # the reference's fault, so the picture stands
                 return Scene(traced, setting, explain(error), main)
             return Scene(traced, setting, "", main, check and compare_trace(traced, check))
 
         try:
-            self._subject = self._subject.refreshed()
-            if (code := self._subject.code_hashes()) != self._code:
-                self._code = code
-                self._timing.forget(self._subject)
-            return _cached_scene((self.model_id, *code.values(), setting), make)
+            return _cached_scene((self.model_id, self._edits, setting), make)
         except Exception as error:  # raised in a callback, it would reach nobody
-            return Scene(None, setting, explain(error))
+            return Scene(None, setting, explain(error), main)
 
 
 def _values(widgets: Mapping[str, Any]) -> dict[str, Any]:
@@ -262,10 +285,9 @@ def _values(widgets: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _veto(scene: Scene) -> str:
-    """Why this setting should not run on a GPU. What the CPU cannot execute is no mistake."""
-    findings = scene.trace.findings if scene.trace else ()
-    if any(finding.kind != "unsupported" for finding in findings):
-        return "a kernel with findings is not run on the GPU. Mend it first."
-    if not findings and scene.comparison is not None and not scene.comparison.matches:
+    """Why this setting gets no time. What the CPU cannot execute is no mistake."""
+    if any(finding.kind != "unsupported" for finding in scene.findings):
+        return "a kernel with findings is not timed. Mend it first."
+    if scene.is_wrong and not scene.findings:
         return "a wrong result is not timed. Mend it first."
     return ""

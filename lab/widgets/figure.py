@@ -119,6 +119,10 @@ class Panel(ipywidgets.VBox):
         self.add_class("kl-panel")
         self._text = text
 
+    def wait(self, timeout: float | None = None) -> object:
+        """Return once nothing more is on its way to the screen."""
+        return None
+
     def __repr__(self) -> str:
         return self._text
 
@@ -142,4 +146,6 @@ def _visible_parts(widget: ipywidgets.Widget) -> list[Part]:
         return []
     if isinstance(widget, FigureView):
         return widget.parts
+    if isinstance(widget, Panel):
+        widget.wait()
     return [part for child in getattr(widget, "children", ()) for part in _visible_parts(child)]

@@ -3,45 +3,35 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import triton
 
 from lab.analysis import costs
 from lab.analysis.coalescing import coalescing
-from lab.analysis.diagnosis import Comparison
+from lab.analysis.forecast.results import Forecast
 from lab.analysis.tracing.reruns import report_of, rerun_of
 from lab.analysis.tracing.stepping import steps
 from lab.analysis.tracing.trace import Launch, Trace
-from lab.executor.cards import CARDS
+from lab.executor.cards import CARDS, current_card
 from lab.views import findings, masks, theme
 from lab.views.coalescing import coalescing_view
 from lab.views.compile_report import report_view
 from lab.views.contention import contention_view
 from lab.views.differences import comparison_view
 from lab.views.divergence import divergence_view
+from lab.views.forecast import time_view
 from lab.views.histogram import histogram_view
 from lab.views.reuse import reuse_view
 from lab.views.source import source_view
 from lab.views.stepping import step_view
 from lab.views.tiling import tiling_view
+from lab.widgets.scenes import Scene
 
 PICKS = ("launch", "program", "access", "turn", "step", "loop", "finding", "card")
 
 _walk = functools.lru_cache(maxsize=2)(steps)  # the current setting and the pinned one
-
-
-@dataclass(frozen=True)
-class Scene:
-    """A trace to look at, or else the error that took its place."""
-
-    trace: Trace | None
-    setting: tuple[str, ...] = ()  # the rung, then each knob and input as "name=value"
-    problem: str = ""  # an error of the launcher's, or of the reference's
-    main: str = ""  # the kernel to show first
-    comparison: Comparison | None = None  # if there is a reference
-    identity: object = field(default_factory=object)  # a cache key that keeps no trace alive
 
 
 @dataclass(frozen=True)
@@ -96,28 +86,26 @@ class View:
 
 
 def draw(view: str, scene: Scene, pick: Picker) -> list[theme.Part]:
-    if scene.trace is None:
+    if scene.trace is None and not (scene.timed and view in _OF_FULL_SIZE):
         return []
-    if scene.trace.findings and not scene.trace.launches:
+    if scene.trace and scene.findings and not scene.trace.launches:
         view = "findings"
     return VIEWS[view].draw(scene, pick)
 
 
 def first_view(scene: Scene) -> str:
     """What is wrong comes first."""
-    if scene.trace and scene.trace.findings:
-        return "findings"
-    return "tiling" if scene.comparison is None or scene.comparison.matches else "result"
+    return "findings" if scene.findings else "result" if scene.is_wrong else "tiling"
 
 
 def empty_views(scene: Scene) -> set[str]:
-    return {name for name, view in VIEWS.items() if not (scene.trace and view.has_content(scene))}
+    return {name for name, view in VIEWS.items() if not view.has_content(scene)}
 
 
 def every_view(trace: Trace) -> dict[str, list[theme.Part]]:
     """For a saved page: each finding, then each view that has something to show, as it opens."""
     scene = Scene(trace)
-    found = _distinct([findings.headline(finding) for finding in trace.findings])
+    found = _distinct([findings.headline(each) for each in (*trace.findings, *trace.notes)])
     drawn = {name: _findings(scene, Picker({"finding": name})) for name in found}
     left_out = empty_views(scene) | {"findings"}
     return drawn | {
@@ -134,8 +122,7 @@ def _of_a_launch(
     """A view of the launch that the reader picks. It has content if any launch `suits` it."""
 
     def draw(scene: Scene, pick: Picker) -> list[theme.Part]:
-        assert scene.trace
-        if not scene.trace.launches:
+        if scene.trace is None or not scene.trace.launches:
             return [theme.note("No Triton kernel was launched.", "warning")]
         launch = _launch(scene.trace, pick, scene.main)
         if not launch.programs:
@@ -162,13 +149,24 @@ def _launch(trace: Trace, pick: Picker, main: str) -> Launch:
 
 
 def _findings(scene: Scene, pick: Picker) -> list[theme.Part]:
-    trace = scene.trace
+    trace, timed = scene.trace, scene.timed
     assert trace
-    if not trace.findings:
-        checked = "out-of-bounds access, race, use of unwritten memory or failed assertion"
-        return [theme.note(f"No findings: this run had no {checked}.", "good")]
-    index = pick.option("finding", [findings.headline(finding) for finding in trace.findings])
-    return findings.finding_view(trace, trace.findings[index])
+    remarks, opening = [*trace.findings, *trace.notes], findings.overview(trace)
+    if timed and not trace.findings and timed.check():
+        # Their launches are another run's, so the cells cannot be drawn.
+        unplaced = {"launch": None, "program": None, "tensor": None}
+        remarks = [*(replace(each, **unplaced) for each in timed.findings), *trace.notes]
+        text = f"The picture's input has no findings, but {timed.about} has, at full size."
+        opening = [theme.note(text, "error")]
+    if not remarks:
+        return opening
+    index = pick.option("finding", [findings.headline(each) for each in remarks])
+    return [*opening, *findings.finding_view(trace, remarks[index])]
+
+
+def _has_remarks(scene: Scene) -> bool:
+    at_full_size = scene.timed and scene.timed.findings
+    return bool(scene.findings or at_full_size or (scene.trace and scene.trace.notes))
 
 
 def _result(scene: Scene, pick: Picker) -> list[theme.Part]:
@@ -236,12 +234,38 @@ def _histogram(launch: Launch, pick: Picker) -> list[theme.Part]:
     )
 
 
-def _compiler(launch: Launch, pick: Picker) -> list[theme.Part]:
-    caveat = (
-        f"Compiled here by Triton {triton.__version__}, for the traced input and its grid. Other "
-        "sizes or another release, such as a timed workload's, can give other figures."
-    )
-    return [theme.note(caveat), *report_view(report_of(launch, card=_card(pick)))]
+def _time(scene: Scene, pick: Picker) -> list[theme.Part]:
+    assert scene.timed
+    study = scene.timed.study(_card(pick))
+    if study.forecast is None:
+        return [theme.note(f"No forecast: {study.problem}", "warning")]
+    return [*forecast_page(study.forecast, pick), theme.note(f"This is for {scene.timed.about}.")]
+
+
+def forecast_page(forecast: Forecast, pick: Picker) -> list[theme.Part]:
+    if not (launches := forecast.launches):
+        return time_view(forecast)
+    longest = launches.index(max(launches, key=lambda each: each.us))
+    return time_view(forecast, pick.option("launch", [each.name for each in launches], longest))
+
+
+def _compiler(scene: Scene, pick: Picker) -> list[theme.Part]:
+    card, compiled = _card(pick), f"Compiled by Triton {triton.__version__} for"
+    if scene.timed and (reports := scene.timed.study(card).reports):
+        names = [each.name for each in reports]
+
+        def interest(index: int) -> tuple[int, ...]:
+            report = reports[index]
+            return bool(report.problem), report.name == scene.main, report.programs
+
+        report = reports[pick.option("launch", names, max(range(len(names)), key=interest))]
+        return [theme.note(f"{compiled} {scene.timed.about}."), *report_view(report)]
+
+    def traced(launch: Launch, pick: Picker) -> list[theme.Part]:
+        caveat = f"{compiled} the traced input. A larger one has another grid, and may differ."
+        return [theme.note(caveat), *report_view(report_of(launch, card=card))]
+
+    return _of_a_launch(SPEED, "", traced).draw(scene, pick)
 
 
 def _coalescing(launch: Launch, pick: Picker) -> list[theme.Part]:
@@ -255,7 +279,12 @@ def _coalescing(launch: Launch, pick: Picker) -> list[theme.Part]:
 
 
 def _card(pick: Picker) -> str:
-    return list(CARDS)[pick.option("card", list(CARDS))]
+    usual = next((at for at, card in enumerate(CARDS.values()) if card == current_card()), 0)
+    return list(CARDS)[pick.option("card", list(CARDS), usual)]
+
+
+def _has_a_launch(scene: Scene) -> bool:
+    return bool(scene.trace.launches if scene.trace else scene.timed)
 
 
 def _has_atomics(launch: Launch) -> bool:
@@ -271,15 +300,11 @@ VIEWS = {
     "source": _of_a_launch(
         DOES, "What is the kernel's code?", lambda launch, pick: source_view(launch)
     ),
-    "findings": View(
-        RIGHT,
-        "Is anything wrong?",
-        _findings,
-        lambda scene: bool(scene.trace and scene.trace.findings),
-    ),
+    "findings": View(RIGHT, "Is anything wrong?", _findings, _has_remarks),
     "result": View(
         RIGHT, "Does it match the reference?", _result, lambda scene: scene.comparison is not None
     ),
+    "time": View(SPEED, "Which of the card's resources sets the time?", _time, _has_a_launch),
     "divergence": _of_a_launch(
         SPEED, "How long do lanes wait in a loop?", _divergence, costs.loops
     ),
@@ -290,7 +315,8 @@ VIEWS = {
         SPEED, "How often is each element loaded?", lambda launch, pick: reuse_view(launch)
     ),
     "coalescing": _of_a_launch(SPEED, "How many sectors does each warp touch?", _coalescing),
-    "compiler": _of_a_launch(SPEED, "What does a program take from an SM?", _compiler),
+    "compiler": View(SPEED, "What does a program take from an SM?", _compiler, _has_a_launch),
 }
 # What a trace alone can fill. An explorer adds to these, and an op may add its own.
-TRACE_VIEWS = tuple(name for name in VIEWS if name not in ("histogram", "result"))
+TRACE_VIEWS = tuple(name for name in VIEWS if name not in ("histogram", "result", "time"))
+_OF_FULL_SIZE = ("time", "compiler")  # they need no trace, so an input may be too large for one

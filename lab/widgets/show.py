@@ -9,6 +9,7 @@ import ipywidgets
 from kernels.variants import Variant
 from lab.analysis.compiler.report import Report
 from lab.analysis.diagnosis import Comparison
+from lab.analysis.forecast.results import Forecast
 from lab.analysis.tracing.trace import Trace
 from lab.executor import dependencies_of
 from lab.executor.internals.functions import (
@@ -26,10 +27,12 @@ from lab.tuning.replay import recorded, replay
 from lab.views import theme
 from lab.views.compile_report import report_view
 from lab.views.differences import comparison_view
+from lab.views.forecast import time_view
 from lab.views.source import function_listing
 from lab.views.timing import ladder_view
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, Panel
+from lab.widgets.scenes import Scene
 from lab.widgets.viewer import Viewer
 
 
@@ -40,11 +43,15 @@ def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget
       controls start: `show(trace, "masks", program=2)`.
     - A `@triton.jit` function, a launcher or a rung shows its source.
     - What `compile_report` returns shows each launch's report.
+    - What `forecast` returns shows the bounds on the longest `launch`, or on the one named.
     - What `compare` returns shows the wrong cells, and their likely cause.
     - `kernels.VARIANTS[op]`, or an op's name, shows its rungs' recorded times on a `workload`.
     """
     if isinstance(thing, Trace):
         return _trace(thing, view, picks)
+    if isinstance(thing, Forecast):
+        _refuse(view, picks.keys() - {"launch"}, "a forecast")
+        return _forecast(thing, picks)
     if isinstance(thing, Comparison):
         _refuse(view, picks.keys(), "a comparison")
         return FigureView(*comparison_view(thing), text=str(thing))
@@ -60,7 +67,7 @@ def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget
         return _source(thing)
     raise TypeError(
         f"show cannot draw a {type(thing).__name__}; give it a trace, a kernel, a rung, "
-        "a compile report, a comparison or an op's name"
+        "a compile report, a forecast, a comparison or an op's name"
     )
 
 
@@ -71,7 +78,7 @@ def _refuse(view: str | None, unknown: Iterable[str], what: str) -> None:
 
 def _trace(trace: Trace, view: str | None, picks: dict[str, Any]) -> Panel:
     views = pages.TRACE_VIEWS if view is None else [view]
-    scene = pages.Scene(trace)
+    scene = Scene(trace)
     viewer = Viewer(views, view or pages.first_view(scene), picks, lambda: scene)
     viewer.draw()
     names = ", ".join(dict.fromkeys(launch.name for launch in trace.launches)) or "no launch"
@@ -93,6 +100,17 @@ def _ladder(op: Subject, workload: str | None) -> Panel:
     chooser.observe(draw, "value")
     draw()
     return Panel([controls.row([chooser]), chart], f"<ladder of {op.name}>")
+
+
+def _forecast(forecast: Forecast, picks: dict[str, Any]) -> Panel:
+    chooser, chart, pick = controls.dropdown("launch"), FigureView(), pages.Picker(picks)
+    chart.show(*pages.forecast_page(forecast, pick))
+    for choice in pick.asked:
+        chooser.options, chooser.index = choice.labels, choice.value
+    chooser.observe(lambda change: chart.show(*time_view(forecast, change.new)), "index")
+    names = ", ".join(dict.fromkeys(each.name for each in forecast.launches)) or "no launch"
+    rows = [controls.row([chooser])] * (len(forecast.launches) > 1)
+    return Panel([*rows, chart], f"<forecast of {names}>").add_class("kl-unlinked")
 
 
 def _reports(reports: Sequence[Report], line: int | None) -> FigureView:

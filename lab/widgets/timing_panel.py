@@ -1,144 +1,145 @@
-"""The explorer's timings: live from a worker process with a GPU, and replayed without one."""
+"""The explorer's time: live with a GPU, else recorded, else forecast.
+
+Only a recording comes at once. The rest is waited for in a thread, so the picture never is.
+"""
 
 import threading
-from collections.abc import Mapping
-from typing import Any
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
-import ipywidgets
-
-from lab.subjects.launchers import OWN_INPUT
 from lab.subjects.subject import Subject
+from lab.subjects.workloads import OWN_INPUT
 from lab.tuning import live, replay
-from lab.tuning.measurements import Reading, Trial
+from lab.tuning.measurements import Reading
 from lab.views import theme, timing
-from lab.widgets import controls
+from lab.views.findings import headline
 from lab.widgets.figure import FigureView
+from lab.widgets.scenes import Timed
 from lab.widgets.viewer import explain
 
-NO_GPU = (
-    "there is no GPU here, and time on a CPU says nothing about a kernel. The reuse, coalescing "
-    "and compiler views show its costs."
-)
 SMALL = (
-    "These timings are of the picture's own input. If it is small they show only the cost of a "
+    "This time is for the picture's own input. If that is small it shows only the cost of a "
     "launch: pass workloads= with millions of elements."
 )
+PAUSE_SECONDS = 0.25  # for the picture to be drawn, and for a drag to move on
+
+
+@dataclass(eq=False)
+class _Request:
+    timed: Timed
+    reading: Reading | None = None
 
 
 class TimingPanel:
-    """`headline` belongs beside the sliders and `chart` below the picture."""
+    """`line` belongs beside the sliders and `chart` below the picture."""
 
-    def __init__(self, subject: Subject, workload: str | None) -> None:
-        self._subject = subject
-        self._live = live.has_gpu()
+    def __init__(self, subject: Subject, on_findings: Callable[[], None]) -> None:
+        self._subject, self._on_findings = subject, on_findings
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
-        self._waiting: Trial | None = None  # only the newest request is worth measuring
-        self._current: Trial | None = None
-        self._pinned: Trial | None = None  # a Reading, once it has one
-        self._timer: live.LiveTimer | None = None
+        self._current: _Request | None = None  # only the newest is worth the wait
+        self._pinned: _Request | None = None
         self._knob: str | None = None
-        self.readings: dict[str, Reading] = {}  # every setting tried, by its id
+        self._readings: dict[str, Reading] = {}  # every setting tried, by its id
+        self.line, self.chart = FigureView(), FigureView()
+        self.line.add_class("kl-time")
 
-        names, start = [each.name for each in subject.workloads], subject.workload(workload).name
-        self.workload = controls.dropdown("timed on", options=names, value=start)
-        self._sentence, self.chart = FigureView(), FigureView()
-        self._sentence.layout.flex = "1"
-        chooser = [self.workload] if subject.is_op or self._live else []
-        self.headline: ipywidgets.Widget = controls.row([*chooser, self._sentence])
-
-    def request(self, variant: str, config: Mapping[str, Any], knob: str | None, veto: str) -> None:
+    def request(self, timed: Timed, knob: str | None, veto: str) -> None:
         """Time a setting and chart it along `knob`, unless a `veto` says why not."""
-        trial = Trial(self.workload.value, variant, config)
+        reading = None
+        if veto:
+            reading = timed.trial.untimed("missing", veto)
+        elif not live.has_gpu():
+            reading = timed.recorded()
         with self._lock:
-            self._current, self._knob, self._waiting = trial, knob, None
-            if veto:
-                self._arrived(trial.untimed("missing", veto))
-            elif self._live:
-                self._measure(trial)
-            elif not self._subject.is_op:
-                self._arrived(trial.untimed("missing", NO_GPU))
-            else:
-                self._arrived(replay.replay(self._subject.name, trial.workload, variant, config))
+            self._current, self._knob = _Request(timed, reading), knob
+            self._draw()
+            if reading is None and self._thread is None:
+                self._thread = threading.Thread(target=self._work, name="lab timing", daemon=True)
+                self._thread.start()
 
     def clear(self) -> None:
-        """The setting has changed, and its time is not known yet."""
+        """The setting has changed, and has not been traced yet."""
         with self._lock:
-            self._current = self._waiting = None
-            self._sentence.show(theme.note("No time yet for this setting."))
-            self.chart.busy = "No time yet"
+            self._current = None
+            self._draw()
 
     def pin(self, pinned: bool) -> None:
         with self._lock:
             self._pinned = self._current if pinned else None
-            if self._thread is None:
-                self._pinned = self._pinned and self.readings.get(self._pinned.id)
-                self._draw()
-
-    def forget(self, subject: Subject) -> None:
-        """Drop the timings of a kernel that has been edited since, but for the pinned one."""
-        with self._lock:
-            self._subject, self.readings, self._timer = subject, {}, None
-
-    def wait(self, timeout: float | None = None) -> Reading | None:
-        """The current setting's reading, once it has been measured."""
-        if thread := self._thread:
-            thread.join(timeout)
-        return self.readings.get(self._current.id) if self._current else None
-
-    def _measure(self, trial: Trial) -> None:
-        self._waiting = trial
-        self._sentence.show(theme.note("Timing this setting on the GPU…"))
-        self.chart.busy = "Timing…"
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name="lab timing", daemon=True)
-            self._thread.start()
-
-    def _work(self) -> None:
-        while trial := self._next():
-            readings = self.readings
-            try:
-                timer = self._timer = self._timer or live.LiveTimer(self._subject)
-                reading = timer.measure(trial.workload, trial.variant, trial.config)
-            except Exception as error:  # raised in this thread, it would reach nobody
-                reading = trial.untimed("failed", explain(error))
-            with self._lock:
-                if readings is self.readings or trial is self._pinned:  # else edited meanwhile
-                    self._arrived(reading)
-
-    def _next(self) -> Trial | None:
-        with self._lock:
-            trial, self._waiting = self._waiting, None
-            if trial is None and not isinstance(self._pinned, Reading):
-                trial = self._pinned
-            if trial is None:
-                self._draw()
-                self._thread = None
-            return trial
-
-    def _arrived(self, reading: Reading) -> None:
-        self.readings[reading.id] = reading
-        if type(self._pinned) is Trial and self._pinned.id == reading.id:
-            self._pinned = reading
-        if self._waiting is None:
             self._draw()
 
+    def forget(self) -> None:
+        """Drop the times of a kernel that has been edited since, but for the pinned one."""
+        with self._lock:
+            self._readings = {}
+
+    def wait(self, timeout: float | None = None) -> Reading | None:
+        """The current setting's reading, once it has come."""
+        if thread := self._thread:
+            thread.join(timeout)
+        return self._current.reading if self._current else None
+
+    def _work(self) -> None:
+        while request := self._next():
+            readings, timed = self._readings, request.timed
+            if timed.trial.id not in readings:
+                time.sleep(PAUSE_SECONDS)
+            if request not in (self._current, self._pinned):
+                continue
+            try:
+                reading = timed.best()
+            except Exception as error:  # raised in this thread, it would reach nobody
+                reading = timed.trial.untimed("failed", explain(error))
+            with self._lock:
+                request.reading = readings[reading.id] = reading
+                self._draw()
+            if request is self._current and timed.check():
+                with self._lock:
+                    self._draw()
+                self._on_findings()
+
+    def _next(self) -> _Request | None:
+        with self._lock:
+            for request in (self._current, self._pinned):
+                if request and request.reading is None:
+                    return request
+            self._thread = None
+            return None
+
     def _draw(self) -> None:
-        reading = self.readings.get(self._current.id) if self._current else None
-        if reading is None:
-            return
-        subject, known = self._subject, list(self.readings.values())
-        if subject.is_op and not self._live:
+        request = self._current
+        if request is None:
+            self.line.show(timing.pending("No time yet for this setting."))
+            self.chart.busy = "No time yet" * bool(self.chart.parts)
+        elif request.reading is None:
+            doing = "Timing" if live.has_gpu() else "Forecasting"
+            about = request.timed.about
+            self.line.show(timing.pending(f"{doing} this setting on {about}…"))
+            self.chart.busy = f"{doing}…" * bool(self.chart.parts)
+        else:
+            self._draw_reading(request.reading, request.timed)
+
+    def _draw_reading(self, reading: Reading, timed: Timed) -> None:
+        subject, known = self._subject, {**self._readings, reading.id: reading}
+        if reading.state in ("recorded", "stale"):
+            self._readings[reading.id] = reading
+        if subject.is_op and not live.has_gpu():
             recorded = replay.recorded(subject.name, reading.workload)
-            known = [each for each in known if each.variant != reading.variant]
-            known += [each for each in recorded if each.variant == reading.variant]
+            known |= {each.id: each for each in recorded if each.variant == reading.variant}
         knobs = subject.ladder[reading.variant].space
         knob = self._knob if self._knob in knobs else next(iter(knobs), None)
-        pinned = self._pinned if isinstance(self._pinned, Reading) else None
+        pinned = self._pinned.reading if self._pinned else None
         peer = "torch" if subject.is_op else "the reference"
-        parts = timing.timing_view(reading, known, knob, knobs.get(knob or "", ()), pinned, peer)
+        values = knobs.get(knob or "", ())
+        parts = timing.timing_view(reading, [*known.values()], knob, values, pinned, peer)
         if parts and reading.workload == OWN_INPUT:
             parts.append(theme.note(SMALL, "warning"))
-        self._sentence.show(timing.headline(reading, peer))
+        if found := "; ".join(map(headline, timed.findings)):
+            text = f"Findings at full size, on {timed.about}: {found}. The findings view explains."
+            self.line.show(theme.note(text, "error"))
+        else:
+            self.line.show(timing.headline(reading, peer))
         self.chart.show(*parts)
         self.chart.busy = ""

@@ -8,6 +8,7 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -21,7 +22,7 @@ from lab.views.document import encode
 from lab.views.findings import headline
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView
-from lab.widgets.pages import Scene
+from lab.widgets.scenes import Scene
 from lab.widgets.tabs import Tabs, check_offered
 
 STOPPED = "Stopped before this setting was drawn."
@@ -86,7 +87,7 @@ class Viewer(ipywidgets.VBox):
         self.forward.on_click(lambda button: self._step(1))
         self.picture.on_click(self._clicked)
         for picture in (self.picture, self.pinned_picture):
-            picture.on_link(self._follow)
+            picture.on_link(self.follow)
 
     def pin(self, pinned: bool) -> None:
         self._pinned = self._shown if pinned else None
@@ -105,13 +106,22 @@ class Viewer(ipywidgets.VBox):
         finally:
             self.picture.busy = ""
 
+    def dim_tabs(self) -> None:
+        self.tabs.dim(pages.empty_views(self._shown))
+
+    def follow(self, link: str) -> None:
+        if link in self.tabs.options:
+            self.tabs.value = link
+        else:
+            self.draw()
+
     def _show(self, scene: Scene) -> None:
         # A view opens on the most wasteful access. A knob should show what becomes of that one.
         is_new = scene.identity is not self._shown.identity
         if is_new and self.pickers.get("access") in self._picker_row.children:
             self._picks["access"] = self.pickers["access"].value
         self._shown = scene
-        self.tabs.dim(pages.empty_views(scene))
+        self.dim_tabs()
         page = self._page(scene, _caption("Now", scene, self._pinned))
         pinned = self._pinned and self._page(self._pinned, _caption("Pinned", self._pinned, scene))
         self._offer(page.choices)
@@ -121,7 +131,7 @@ class Viewer(ipywidgets.VBox):
 
     def _page(self, scene: Scene, caption: str) -> _Page:
         view, picks = self.tabs.value, dict(self._picks)
-        pick = pages.Picker(picks)
+        pick, timed_on = pages.Picker(picks), scene.timed and scene.timed.workload.name
         opening: list[theme.Part] = [theme.heading(caption)] if caption else []
         opening += _alerts(scene, view)
 
@@ -129,7 +139,9 @@ class Viewer(ipywidgets.VBox):
             return _Page(encode([*opening, *pages.draw(view, scene, pick)]), tuple(pick.asked))
 
         try:
-            return _cached_page((scene.identity, caption, view, *sorted(picks.items())), make)
+            return _cached_page(
+                (scene.identity, timed_on, caption, view, *sorted(picks.items())), make
+            )
         except Exception as error:  # raised in a callback, it would reach nobody
             return _Page(encode([*opening, theme.note(explain(error), "error")]), tuple(pick.asked))
 
@@ -158,12 +170,6 @@ class Viewer(ipywidgets.VBox):
     def _picked(self, name: str, value: Any) -> None:
         if not self._syncing:
             self._picks[name] = value
-            self.draw()
-
-    def _follow(self, link: str) -> None:
-        if link in self.tabs.options:
-            self.tabs.value = link
-        else:
             self.draw()
 
     def _step(self, by: int) -> None:
@@ -212,8 +218,17 @@ def _alerts(scene: Scene, view: str) -> list[theme.Part]:
     alerts: list[theme.Part] = [theme.note(scene.problem, "error")] if scene.problem else []
     if scene.trace and scene.trace.launches and scene.trace.findings and view != "findings":
         found = "; ".join(map(headline, scene.trace.findings))
-        alerts.append(theme.note(f"Findings: {found}. The findings view explains.", "error"))
-    elif (wrong := scene.comparison) is not None and not wrong.matches and view != "result":
+        refusals = (each.problem for each in scene.findings if each.kind == "out-of-resources")
+        text = " ".join(
+            [f"Findings: {found}.", *islice(refusals, 1), "The findings view explains."]
+        )
+        alerts.append(theme.note(text, "error"))
+    elif (
+        (wrong := scene.comparison) is not None
+        and scene.is_wrong
+        and not scene.findings
+        and view != "result"
+    ):
         cause = "".join(f" {note.problem}" for note in wrong.notes[:1])
         alerts.append(theme.note(f"{wrong.headline}{cause} The result view explains.", "error"))
     return alerts

@@ -26,7 +26,7 @@ def opened_at(shown):
 CONTROLS = """(panel) => Object.fromEntries([
     ...[...panel.querySelectorAll(".widget-slider, .widget-dropdown")].map((control) => [
         control.querySelector(".widget-label").textContent,
-        control.querySelector(".widget-readout, option:checked").textContent.trim(),
+        control.querySelector(".widget-readout, option:checked").textContent.replace(/\\s/g, " "),
     ]),
     ["view", [...panel.querySelectorAll(".kl-tabs .mod-active")].map((tab) => tab.innerText) + ""],
 ])"""
@@ -45,7 +45,9 @@ def notebook(open_notebook):
 
 def shown(notebook, code, cell=1):
     notebook.run_cell(cell, code)
-    panel = notebook.page.locator(".jp-Cell").nth(cell).locator(".kl-panel")
+    output = notebook.page.locator(f".jp-Cell[data-windowed-list-index='{cell}'] .jp-OutputArea")
+    assert "Traceback" not in output.text_content(), output.text_content()
+    panel = output.locator(".kl-panel")
     panel.scroll_into_view_if_needed()
     panel.locator(".kl-pair .kl-parts > *").first.wait_for()
     notebook.settle()
@@ -67,7 +69,7 @@ def test_a_slider_whose_range_changes_keeps_to_the_picture(notebook):
         panel.get_by_role("slider", name="BLOCK").press(key)
         notebook.settle()
         assert panel.evaluate(CONTROLS)["program"] == str(last)
-        assert f"program {last}" in panel.evaluate(PICTURE)[-1][0].lower()
+        assert f"program {last}" in str(panel.evaluate(PICTURE)).lower()
 
 
 @pytest.mark.parametrize("seed", [0, 1])

@@ -1,9 +1,10 @@
 from functools import partial
+from typing import Any
 
 import torch
 
 from lab.subjects.ops.data import FLOATS, kind_control, sample
-from lab.subjects.subject import Control, Subject
+from lab.subjects.subject import Control, Subject, label_of
 from lab.subjects.workloads import Args, Workload, fill_floor, tensor_bytes
 
 TO_MATRIX, TO_VECTOR = "vector to matrix", "matrix to vector"
@@ -24,8 +25,22 @@ def _shape(direction: str, size: int) -> tuple[int, ...]:
     return (size,) if direction == TO_MATRIX else (size, size)
 
 
-def example(direction: str, diagonal: int, size: int, dtype: torch.dtype, data: str) -> Args:
-    return sample(data, _shape(direction, size), dtype), diagonal
+def example(
+    direction: str, diagonal: int, size: int, dtype: torch.dtype, data: str, device: str = "cpu"
+) -> Args:
+    return sample(data, _shape(direction, size), dtype, device), diagonal
+
+
+def enlarged(
+    direction: str, diagonal: int, dtype: torch.dtype, **rest: Any
+) -> tuple[dict[str, Any], str]:
+    side, kind = 8192 + abs(diagonal), label_of(dtype)
+    about = (
+        f"8192 {kind} to {side}×{side}"
+        if direction == TO_MATRIX
+        else f"the diagonal of 8192×8192 {kind}"
+    )
+    return {"size": 8192}, about + f", diagonal={diagonal}" * bool(diagonal)
 
 
 def inputs(direction: str, size: int, device: str) -> Args:
@@ -46,6 +61,7 @@ DIAG = Subject(
         kind_control("normal"),
     ),
     build_example=example,
+    enlarged=enlarged,
     workloads=(
         Workload(TO_MATRIX, partial(inputs, TO_MATRIX, 8192), "8192 float32 to 8192×8192"),
         Workload(
@@ -55,7 +71,6 @@ DIAG = Subject(
             TO_VECTOR,
             partial(inputs, TO_VECTOR, 8192),
             "the diagonal of 8192×8192 float32",
-            like={"direction": TO_VECTOR},
         ),
     ),
 )

@@ -1,10 +1,11 @@
 from functools import partial
+from typing import Any
 
 import torch
 
 from lab.analysis.comparison import Check, close_to
 from lab.subjects.ops.data import FLOATS, kind_control, sample
-from lab.subjects.subject import Control, Subject
+from lab.subjects.subject import Control, Subject, label_of
 from lab.subjects.workloads import Args, Workload, fill_floor
 
 RELATIVE_ERROR = {
@@ -44,10 +45,19 @@ def rows(
     return centres[nearest] + sample("normal", (count, depth), device=device, seed=seed)
 
 
-def example(shape: tuple[int, int], depth: int, dtype: torch.dtype, data: str) -> Args:
+def example(
+    shape: tuple[int, int], depth: int, dtype: torch.dtype, data: str, device: str = "cpu"
+) -> Args:
     return tuple(
-        rows(data, count, depth, "cpu", seed).to(dtype) for seed, count in enumerate(shape)
+        rows(data, count, depth, device, seed).to(dtype) for seed, count in enumerate(shape)
     )
+
+
+def enlarged(
+    shape: tuple[int, int], depth: int, dtype: torch.dtype, data: str
+) -> tuple[dict[str, Any], str]:
+    pairs = {"normal": "pairs", "clustered": "pairs in ten clusters"}.get(data, f"{data} pairs")
+    return {"shape": (4096, 4096)}, f"4096×4096 {pairs}, D={depth}, {label_of(dtype)}"
 
 
 def inputs(data: str, depth: int, device: str) -> Args:
@@ -68,6 +78,7 @@ EUCLIDEAN_DIST = Subject(
         kind_control("normal"),
     ),
     build_example=example,
+    enlarged=enlarged,
     workloads=(
         Workload("D=128", partial(inputs, "normal", 128), "4096×4096 pairs, D=128, float32"),
         Workload("D=3", partial(inputs, "normal", 3), "4096×4096 pairs, D=3, float32"),
@@ -75,7 +86,6 @@ EUCLIDEAN_DIST = Subject(
             "clusters",
             partial(inputs, "clustered", 128),
             "4096×4096 pairs in ten clusters, D=128, float32",
-            like={"data": "clustered"},
         ),
     ),
 )

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from lab.subjects.ops.data import kind_control, sample
-from lab.subjects.subject import Control, Subject
+from lab.subjects.subject import Control, Subject, label_of
 from lab.subjects.workloads import Args, Workload
 
 DTYPES = {"int32": torch.int32, "int16": torch.int16, "int64": torch.int64}
@@ -41,6 +41,10 @@ def example(length: int, dtype: torch.dtype, data: str, device: str = "cpu") -> 
     return tuple(integers(data, length, dtype, device, seed) for seed in (0, 1))
 
 
+def enlarged(length: int, dtype: torch.dtype, data: str) -> tuple[dict[str, Any], str]:
+    return {"length": 2**24}, f"2^24 pairs of {data} {label_of(dtype)}"
+
+
 def inputs(dtype: torch.dtype, device: str) -> Args:
     return example(1201 if device == "cpu" else 2**24, dtype, "uniform", device)
 
@@ -56,6 +60,7 @@ GCD = Subject(
         kind_control("uniform"),
     ),
     build_example=example,
+    enlarged=enlarged,
     workloads=tuple(
         Workload(name, partial(inputs, dtype), f"2^24 pairs of uniform {name}")
         for name, dtype in DTYPES.items()

@@ -6,7 +6,7 @@ import torch
 
 from lab.analysis.comparison import Check, close_to
 from lab.subjects.ops.data import FLOATS, INTEGER_SCALE, kind_control, sample
-from lab.subjects.subject import Control, Subject
+from lab.subjects.subject import Control, Subject, label_of
 from lab.subjects.workloads import Args, Workload
 
 
@@ -51,17 +51,21 @@ def operations(args: Args, result: torch.Tensor) -> int:
     return 4 * args[0].numel()  # subtract, multiply, divide, count
 
 
-def example(bins: int, length: int, dtype: torch.dtype, data: str) -> Args:
+def example(bins: int, length: int, dtype: torch.dtype, data: str, device: str = "cpu") -> Args:
     edge = 4 if dtype.is_floating_point else 4 * INTEGER_SCALE
-    return sample(data, (length,), dtype), bins, -edge, edge
+    return sample(data, (length,), dtype, device), bins, -edge, edge
+
+
+def enlarged(bins: int, length: int, dtype: torch.dtype, data: str) -> tuple[dict[str, Any], str]:
+    return {"length": 2**26}, f"2^26 {data} {label_of(dtype)}, {bins} bins"
 
 
 def inputs(data: str, bins: int, device: str) -> Args:
     return sample(data, (9001 if device == "cpu" else 2**26,), device=device), bins, -4, 4
 
 
-def _workload(name: str, data: str, bins: int, like: dict[str, Any]) -> Workload:
-    return Workload(name, partial(inputs, data, bins), f"2^26 {data} float32, {bins} bins", like)
+def _workload(name: str, data: str, bins: int) -> Workload:
+    return Workload(name, partial(inputs, data, bins), f"2^26 {data} float32, {bins} bins")
 
 
 HISTC = Subject(
@@ -71,19 +75,17 @@ HISTC = Subject(
     floor=floor,
     operations=operations,
     controls=(
-        Control("bins", "bins", (4, 8, 16, 32, 64, 100, 256), 32),
+        Control("bins", "bins", (4, 8, 16, 32, 64, 100, 256), 100),
         Control("length", "length", (500, 1000, 3000, 4096, 5000, 10000, 20000), 5000),
         Control("dtype", "dtype", (*FLOATS, torch.int32), torch.float32),
         kind_control("normal"),
     ),
     build_example=example,
+    enlarged=enlarged,
     workloads=(
-        *(
-            _workload(data, data, 100, {"data": data})
-            for data in ("normal", "uniform", "constant", "clustered")
-        ),
-        _workload("16 bins", "normal", 16, {"data": "normal", "bins": 16}),
-        _workload("4000 bins", "normal", 4000, {"data": "normal", "bins": 4000}),
+        *(_workload(data, data, 100) for data in ("normal", "uniform", "constant", "clustered")),
+        _workload("16 bins", "normal", 16),
+        _workload("4000 bins", "normal", 4000),
     ),
     own_views=("histogram",),
 )

@@ -91,7 +91,7 @@ function shorten(data, layout, excess) {
     if (bands.length && from < bands.at(-1).to) bands.at(-1).to = Math.max(bands.at(-1).to, to);
     else bands.push({ from, to });
   }
-  const least = data.some(isBarsInRows) ? 0.6 : 0.3; // each row has a name to make room for
+  const least = data.some(isBarsInRows) ? 0.6 : 0.2; // each row has a name to make room for
   for (const band of bands) {
     const height = (band.to - band.from) * plot;
     band.spare = Math.max(height - Math.max(least * height, SHORTEST_PLOT), 0);
@@ -134,7 +134,7 @@ function shortenLabels(layout, across) {
 function fit({ data, layout }, width, tallest) {
   layout.width = width;
   if (!layout.title?.pad || !layout.legend?.font) return;
-  if (width < NARROW && data.some(isBarsInRows)) layout.margin.r += 50; // for the text after a bar
+  if (width < NARROW && data.some(isBarsInRows)) layout.margin.r += 80; // for the text after a bar
   const across = width - layout.margin.l - layout.margin.r;
   wrapTitle(layout);
   wrapAxisTitles(layout, across);

@@ -66,6 +66,45 @@ def test_ops_are_found_by_name_or_function_and_lookalikes_are_not():
         find_op("gdc")
 
 
-def test_the_kind_of_data_chooses_the_workload():
-    assert OPS["histc"].workload_like({"data": "constant", "bins": 16}).name == "constant"
-    assert OPS["diff"].workload_like({"dim": -1, "n": 2}).name == "last axis"
+def like(op, **changes):
+    return OPS[op].workload_like({each.name: each.default for each in OPS[op].controls} | changes)
+
+
+@pytest.mark.parametrize(
+    ("op", "changes", "name"),
+    [
+        ("histc", {"data": "constant"}, "constant"),
+        ("histc", {"bins": 16, "length": 500}, "16 bins"),
+        ("gcd", {"dtype": torch.int64}, "int64"),
+        ("euclidean_dist", {"depth": 3}, "D=3"),
+        ("euclidean_dist", {"depth": 128, "data": "clustered"}, "clusters"),
+        ("diff", {}, "last axis"),
+        ("diff", {"dim": 0}, "first axis"),
+        ("diff", {"n": 3}, "third order"),
+        ("diff", {"shape": (3000,)}, "one long row"),
+        ("diag", {}, "vector to matrix"),
+        ("diag", {"direction": "matrix to vector"}, "matrix to vector"),
+    ],
+)
+def test_a_setting_that_was_recorded_finds_its_workload(op, changes, name):
+    assert like(op, **changes) is OPS[op].workload(name)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_control_that_can_change_the_time_changes_the_workload(op):
+    irrelevant = {"length", "size", "shape", *["data"] * (op in ("diff", "diag"))}
+    for control in (each for each in OPS[op].controls if each.name not in irrelevant):
+        names = {like(op, **{control.name: value}).name for value in control.values}
+        assert len(names) == len(control.values), control.name
+
+
+def test_any_other_setting_gets_a_workload_of_its_own(monkeypatch):
+    def meta(kind, shape, dtype, device):
+        return torch.empty(shape, dtype=dtype, device="meta")
+
+    monkeypatch.setattr("lab.subjects.ops.histc.sample", meta)
+    workload = like("histc", bins=32, dtype=torch.float16)
+    assert workload.about == "2^26 normal float16, 32 bins"
+    x, bins, *_ = workload.build("cuda")
+    assert (len(x), x.dtype, bins) == (2**26, torch.float16, 32)
+    assert len(workload.build("cpu")[0]) == 5000

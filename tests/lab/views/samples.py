@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from lab.views.document import encode
+from lab.widgets.figure import FigureView
 
 
 @triton.jit
@@ -89,3 +90,13 @@ def words(parts):
     """What a reader sees of the titles and the HTML."""
     marked = [each if isinstance(each, str) else each["layout"]["title"]["text"] for each in parts]
     return html.unescape(re.sub("<[^>]*>", "", " ".join(marked).replace("<br>", " ")))
+
+
+def parts_of(widget):
+    if isinstance(widget, FigureView):
+        return widget.parts
+    return [part for child in getattr(widget, "children", ()) for part in parts_of(child)]
+
+
+def seen(widget):
+    return words(parts_of(widget))

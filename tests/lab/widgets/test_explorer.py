@@ -1,35 +1,25 @@
-import threading
-
 import pytest
 import torch
 import triton
 import triton.language as tl
+from lab.tuning.dry_bench import Study
+from lab.tuning.times import Times
 
 import kernels
 import lab
 from lab.subjects.ops import OPS
 from lab.tuning import live
-from lab.tuning.measurements import Reading, Timing
-from lab.tuning.replay import replay
-from lab.widgets.figure import FigureView
+from lab.widgets.timing_panel import TimingPanel
 from tests.lab.views import samples
-from tests.lab.views.samples import double, figures, rasters, words
+from tests.lab.views.samples import double, figures, parts_of, rasters, seen
 
 
 @pytest.fixture(autouse=True)
-def no_live_timing(monkeypatch, request):
-    if not request.node.get_closest_marker("gpu"):
-        monkeypatch.setattr(live, "has_gpu", lambda: False)
-
-
-def parts_of(widget):
-    if isinstance(widget, FigureView):
-        return widget.parts
-    return [part for child in getattr(widget, "children", ()) for part in parts_of(child)]
-
-
-def seen(widget):
-    return words(parts_of(widget))
+def no_workers(monkeypatch):
+    """test_times.py is about the time, and the views of full size."""
+    monkeypatch.setattr(live, "has_gpu", lambda: False)
+    monkeypatch.setattr(Times, "study", lambda *args: Study(problem="no worker"))
+    monkeypatch.setattr(TimingPanel, "_work", lambda self: None)
 
 
 def lit_cells(explorer, figure=0):
@@ -64,19 +54,10 @@ def test_sliders_change_the_picture_and_a_pin_keeps_the_old_one():
     assert len(figures(parts_of(explorer))) == 1
 
 
-def test_an_ops_inputs_change_the_picture_and_choose_the_timed_workload():
+def test_an_ops_inputs_change_the_picture():
     explorer = lab.explore(kernels.histc, view="contention", length=1000, bins=10)
     explorer.controls["data"].value = "constant"
     assert "1,000 atomics on 1 address;" in seen(explorer)
-    assert explorer.controls["workload"].value == "constant"
-
-
-def test_with_no_gpu_a_slider_replays_the_recording_of_its_setting():
-    explorer = lab.explore("histc", variant="shared_counters")
-    explorer.controls["BLOCK"].value = 512
-    config = {name: explorer.controls[name].value for name in ("BLOCK", "num_warps")}
-    recorded = replay("histc", "normal", "shared_counters", config)
-    assert f"{recorded.timing} {recorded.label}" in seen(explorer)
 
 
 def test_the_ladder_says_why_a_rung_is_absent():
@@ -264,54 +245,3 @@ def test_show_draws_each_kind_of_thing_with_a_fixed_text_form():
     ]:
         assert widget._repr_mimebundle_()["text/plain"] == text
         assert shown in seen(widget)
-
-
-def test_a_drag_times_only_its_last_value_and_never_a_faulty_kernel(monkeypatch):
-    started, release, measured = threading.Event(), threading.Event(), []
-
-    def measure(self, workload, variant, config):
-        measured.append(config["BLOCK"])
-        started.set()
-        assert release.wait(60)
-        return Reading(workload, variant, config, "live", "", Timing(config["BLOCK"], 0, 999, 1))
-
-    monkeypatch.setattr(live, "has_gpu", lambda: True)
-    monkeypatch.setattr(live.LiveTimer, "measure", measure)
-    explorer = lab.explore(double, torch.ones(150))
-    assert started.wait(60)
-    explorer.controls["pin"].value = True
-    for block in (64, 128, 256):
-        explorer.controls["BLOCK"].value = block
-    release.set()
-    explorer._timing.wait()
-    assert measured == [32, 256]
-    assert figures(parts_of(explorer))[-1]["data"][0]["x"] == [256, 32]
-
-    assert lab.explore(double, torch.ones(70), slack=2)._timing.wait().state == "missing"
-    assert measured == [32, 256]
-
-
-@pytest.mark.gpu
-def test_a_moved_slider_gives_a_fresh_timing():
-    explorer = lab.explore("histc", variant="shared_counters")
-    first = explorer._timing.wait()
-    explorer.controls["BLOCK"].value = 512
-    second = explorer._timing.wait()
-    assert (first.state, second.state) == ("live", "live"), (first.label, second.label)
-    assert second.config["BLOCK"] == 512 != first.config["BLOCK"]
-    assert second.timing != first.timing
-    assert 0 < second.floor.median_us < second.torch.median_us
-    assert str(second.timing) in seen(explorer)
-    assert torch.cuda.get_device_name() in seen(explorer)
-
-
-@pytest.mark.gpu
-def test_a_users_launcher_is_timed_on_its_own_workload():
-    large = {"large": lambda device: (torch.ones(2**24, device=device),)}
-    x = torch.ones(150, device="cuda")
-    explorer = lab.explore(double, x, reference=lambda x: 2 * x, workloads=large, BLOCK=16)
-    small_blocks = explorer._timing.wait()
-    explorer.controls["BLOCK"].value = 1024
-    large_blocks = explorer._timing.wait()
-    assert (small_blocks.state, large_blocks.state) == ("live", "live"), small_blocks.label
-    assert large_blocks.timing.median_us < small_blocks.timing.median_us
