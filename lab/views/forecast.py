@@ -25,9 +25,10 @@ def time_view(forecast: Forecast, launch: int | None = None) -> list[theme.Part]
     if shown.limit != "launch overhead" and (lines := shown.bounds[0].lines):
         rows = ([each.line, each.text, theme.percent(each.share)] for each in lines)
         parts.append(theme.table(["line", "source", f"share of {shown.limit}"], rows))
-    if shown.suggestions:
+    suggestions = () if shown.limit == "launch overhead" else shown.suggestions
+    if suggestions:
         parts.append(theme.heading("What to try"))
-    for each in shown.suggestions:
+    for each in suggestions:
         words = f"{each.change} Expect up to {each.gain:.1f} times the speed."
         parts.append(_linked(words, each.view))
     if len(forecast.steps) > 1:

@@ -127,8 +127,12 @@ def _of_a_launch(
         launch = _launch(scene.trace, pick, scene.main)
         if not launch.programs:
             return [theme.note(f"{launch.name} has an empty grid, {launch.grid}: no program runs.")]
-        partial = "A finding stopped this launch, so this shows only what ran before it."
-        return [*[theme.note(partial, "warning")] * (not launch.finished), *page(launch, pick)]
+        caveats = [
+            *["A finding stopped this launch, so this shows only what ran before it."]
+            * (not launch.finished),
+            *[f"{launch.summary}. This shows only those."] * (launch.sampled is not None),
+        ]
+        return [*(theme.note(each, "warning") for each in caveats), *page(launch, pick)]
 
     def has_content(scene: Scene) -> bool:
         return bool(scene.trace and any(map(suits, scene.trace.launches)))

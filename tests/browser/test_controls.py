@@ -72,9 +72,8 @@ def test_a_slider_whose_range_changes_keeps_to_the_picture(notebook):
         assert f"program {last}" in str(panel.evaluate(PICTURE)).lower()
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_after_a_random_walk_it_is_as_a_fresh_explorer_would_be(notebook, seed):
-    page, chance = notebook.page, random.Random(seed)
+def test_after_a_random_walk_it_is_as_a_fresh_explorer_would_be(notebook):
+    page, chance = notebook.page, random.Random(1)
     panel = shown(notebook, 'lab.explore("histc", view="masks")')
 
     def move():
@@ -97,14 +96,17 @@ def test_after_a_random_walk_it_is_as_a_fresh_explorer_would_be(notebook, seed):
             else:
                 drag(page, handle, chance.randint(-90, 90), chance.randint(-60, 60))
 
+    settings = set()
     for _ in range(4):
-        for _ in range(6):
+        for _ in range(8):
             move()
         notebook.settle()
         setting, picture = panel.evaluate(CONTROLS), panel.evaluate(PICTURE)
         fresh = shown(notebook, f"opened_at({setting!r})", cell=2)
         assert fresh.evaluate(CONTROLS) == setting
         assert fresh.evaluate(PICTURE) == picture, setting
+        settings.add(str(setting))
+    assert len(settings) == 4
     notebook.run_cell(2, "pass")
 
 

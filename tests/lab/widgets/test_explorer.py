@@ -198,6 +198,11 @@ def test_knobs_that_get_no_slider_by_their_names_are_told_of_space():
     assert "space=" not in seen(lab.explore(double, x))
 
 
+def test_a_view_of_a_spot_check_says_that_few_programs_ran():
+    checked = lab.spot_check(double, torch.empty(2**20, device="meta"))
+    assert checked.launches[0].summary in seen(lab.show(checked, "masks"))
+
+
 def test_stepping_goes_forwards_and_back():
     explorer = lab.explore(double, torch.ones(70), view="steps")
     explorer._viewer.forward.click()
