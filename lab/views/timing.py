@@ -41,9 +41,7 @@ def headline(reading: Reading, peer: str = "torch") -> str:
     if reading.torch is not None:
         facts.append(f"{_relative(timing.median_us, reading.torch.median_us)} {peer}")
     if reading.floor is not None:
-        facts.append(
-            f"{_ratio(timing.median_us / reading.floor.median_us)} the memory floor's time"
-        )
+        facts.append(f"{_ratio(timing.median_us / reading.floor.median_us)} the memory floor")
     tone = "warning" if reading.state == "stale" else "good"
     return f'<p class="kl-note kl-{tone}">{" · ".join(facts)}\nFor {about}, on the {card}</p>'
 
@@ -56,7 +54,7 @@ def pending(text: str) -> str:
 _STATES = {
     "live": "measured just now",
     "recorded": "recorded",
-    "stale": "STALE: of an older kernel",
+    "stale": "STALE recording",
 }
 
 
