@@ -94,8 +94,10 @@ def draw(view: str, scene: Scene, pick: Picker) -> list[theme.Part]:
 
 
 def first_view(scene: Scene) -> str:
-    """What is wrong comes first."""
-    return "findings" if scene.findings else "result" if scene.is_wrong else "tiling"
+    """What is wrong comes first, and a spot check has little else."""
+    if scene.findings or (scene.trace and any(each.sampled for each in scene.trace.launches)):
+        return "findings"
+    return "result" if scene.is_wrong else "tiling"
 
 
 def empty_views(scene: Scene) -> set[str]:
@@ -118,6 +120,7 @@ def _of_a_launch(
     question: str,
     page: Callable[[Launch, Picker], list[theme.Part]],
     suits: Callable[[Launch], object] = bool,
+    of_code: bool = False,  # so a spot check has it too
 ) -> View:
     """A view of the launch that the reader picks. It has content if any launch `suits` it."""
 
@@ -127,15 +130,15 @@ def _of_a_launch(
         launch = _launch(scene.trace, pick, scene.main)
         if not launch.programs:
             return [theme.note(f"{launch.name} has an empty grid, {launch.grid}: no program runs.")]
-        caveats = [
-            *["A finding stopped this launch, so this shows only what ran before it."]
-            * (not launch.finished),
-            *[f"{launch.summary}. This shows only those."] * (launch.sampled is not None),
-        ]
-        return [*(theme.note(each, "warning") for each in caveats), *page(launch, pick)]
+        if launch.sampled and not of_code:
+            advice = "This view needs them all: use lab.trace, on a smaller input."
+            return [theme.note(f"{launch.summary}. {advice}", "warning")]
+        partial = "A finding stopped this launch, so this shows only what ran before it."
+        return [*[theme.note(partial, "warning")] * (not launch.finished), *page(launch, pick)]
 
     def has_content(scene: Scene) -> bool:
-        return bool(scene.trace and any(map(suits, scene.trace.launches)))
+        launches = scene.trace.launches if scene.trace else ()
+        return any(suits(each) for each in launches if of_code or not each.sampled)
 
     return View(group, question, draw, has_content)
 
@@ -269,7 +272,7 @@ def _compiler(scene: Scene, pick: Picker) -> list[theme.Part]:
         caveat = f"{compiled} the traced input. A larger one has another grid, and may differ."
         return [theme.note(caveat), *report_view(report_of(launch, card=card))]
 
-    return _of_a_launch(SPEED, "", traced).draw(scene, pick)
+    return _of_a_launch(SPEED, "", traced, of_code=True).draw(scene, pick)
 
 
 def _coalescing(launch: Launch, pick: Picker) -> list[theme.Part]:
@@ -302,7 +305,7 @@ VIEWS = {
     "masks": _of_a_launch(DOES, "Which lanes are switched off?", _masks),
     "steps": _of_a_launch(DOES, "What does one program do, line by line?", _steps),
     "source": _of_a_launch(
-        DOES, "What is the kernel's code?", lambda launch, pick: source_view(launch)
+        DOES, "What is the kernel's code?", lambda launch, pick: source_view(launch), of_code=True
     ),
     "findings": View(RIGHT, "Is anything wrong?", _findings, _has_remarks),
     "result": View(
