@@ -146,7 +146,8 @@ class Subject:
             call = inspect.signature(self.function).bind(*self.given[0], **self.given[1])
             call.apply_defaults()
             return workloads_in({OWN_INPUT: call.args})[0]
-        assert self.enlarged
+        if self.enlarged is None:
+            return self.workloads[0]
         sizes, about = self.enlarged(**settings)
         build = functools.partial(_example_on, self.build_example, settings, sizes)
         named = (each for each in self.workloads if each.about == about)

@@ -134,7 +134,8 @@ function shortenLabels(layout, across) {
 function fit({ data, layout }, width, tallest) {
   layout.width = width;
   if (!layout.title?.pad || !layout.legend?.font) return;
-  if (width < NARROW && data.some(isBarsInRows)) layout.margin.r += 80; // for the text after a bar
+  const afterBars = data.filter(isBarsInRows).flatMap((trace) => trace.text ?? []);
+  if (width < NARROW) layout.margin.r += Math.max(0, ...afterBars.map((text) => textWidth(`${text}`, 12) - 35));
   const across = width - layout.margin.l - layout.margin.r;
   wrapTitle(layout);
   wrapAxisTitles(layout, across);

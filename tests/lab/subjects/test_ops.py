@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -96,6 +98,10 @@ def test_a_control_that_can_change_the_time_changes_the_workload(op):
     for control in (each for each in OPS[op].controls if each.name not in irrelevant):
         names = {like(op, **{control.name: value}).name for value in control.values}
         assert len(names) == len(control.values), control.name
+
+
+def test_an_op_that_cannot_enlarge_its_example_is_timed_on_its_first_workload():
+    assert replace(OPS["gcd"], enlarged=None).workload_like({}).name == "int32"
 
 
 def test_any_other_setting_gets_a_workload_of_its_own(monkeypatch):

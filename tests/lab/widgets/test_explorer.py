@@ -2,13 +2,13 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from lab.tuning.dry_bench import Study
-from lab.tuning.times import Times
 
 import kernels
 import lab
 from lab.subjects.ops import OPS
 from lab.tuning import live
+from lab.tuning.dry_bench import Study
+from lab.tuning.times import Times
 from lab.widgets.timing_panel import TimingPanel
 from tests.lab.views import samples
 from tests.lab.views.samples import double, figures, parts_of, rasters, seen

@@ -6,13 +6,13 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from lab.tuning.times import Times
 
 import kernels
 import lab
 from lab.tuning import live
 from lab.tuning.measurements import Reading, Timing
 from lab.tuning.replay import replay
+from lab.tuning.times import Times
 from lab.widgets.explorer import LIKE_THE_PICTURE
 from tests.lab.views.samples import double, figures, parts_of, seen
 
