@@ -11,7 +11,7 @@ from lab.analysis.compiler.block_sizes import values_per_thread
 from lab.analysis.compiler.dry_run import dry_run
 from lab.analysis.compiler.report import Report
 from lab.analysis.compiler.reporting import compile_report
-from lab.analysis.diagnosis import compare_trace
+from lab.analysis.diagnosis import compare_trace, likely_cause
 from lab.analysis.forecast.forecasting import forecast
 from lab.analysis.forecast.results import Forecast
 from lab.analysis.tracing.limits import TooLarge
@@ -112,6 +112,14 @@ class DryBench:
     def check(self, trial: Trial) -> Outcome:
         """The small inputs are run in full and compared, and the full-size ones spot-checked."""
         return outcome_of(partial(self._check, trial))
+
+    def explain(self, trial: Trial) -> str:
+        """The likely cause of a failure on a GPU, if the executor can find one."""
+        outcome = self.check(trial)
+        if outcome.status == "unchecked":  # a note needs values, which the stand-ins lack
+            run = self._small.subject.bound(trial.variant, trial.config)
+            return likely_cause(spot_check(run, *self._small.args).notes)
+        return f"Traced on the CPU: {outcome.reason}" if outcome.status == "wrong" else ""
 
     def restoring(self, trial: Trial) -> Restoring | None:
         with suppress(Exception):

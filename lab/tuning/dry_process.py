@@ -58,9 +58,6 @@ class DryProcess:
             return failure("timed-out", f"{outcome.reason} {advice}")
         return outcome
 
-    def check(self, parcel: Parcel, trial: Trial, timeout: float) -> Outcome:
-        return surviving(lambda: self.ask(parcel, "check", trial, timeout))
-
     def predict(self, parcel: Parcel, trial: Trial, timeout: float) -> Prediction | str:
         try:
             return self.ask(parcel, "predict", trial, timeout)
@@ -69,7 +66,7 @@ class DryProcess:
 
     def attempt(self, parcel: Parcel, trial: Trial, timeout: float) -> Outcome:
         """In place of a GPU's verdict and time."""
-        outcome = self.check(parcel, trial, timeout)
+        outcome = surviving(lambda: self.ask(parcel, "check", trial, timeout))
         if outcome.status not in ("ok", "unchecked"):
             return outcome
         if isinstance(said := self.predict(parcel, trial, timeout), str):

@@ -18,7 +18,7 @@ from lab.processes import ChildFailed, Stopped
 from lab.tuning.agenda import Agenda
 from lab.tuning.bench_process import BenchProcess, find_gpus, machine_of
 from lab.tuning.dry_process import DryProcess
-from lab.tuning.measurements import Baseline, Machine, Point, Prediction, Restoring, Trial
+from lab.tuning.measurements import Baseline, Machine, Point, Prediction, Trial
 from lab.tuning.outcomes import Outcome
 from lab.tuning.plan import Job, Parcel
 from lab.tuning.ranking import timing_of
@@ -125,7 +125,8 @@ class LocalRunner:
     def run_in_turn(self, trials: Sequence[Trial]) -> list[Point]:
         """In order and on one GPU, for a fair comparison."""
         distinct = {trial.id: trial for trial in trials}
-        needs = {id: self._cores.threads.submit(self._restoring, t) for id, t in distinct.items()}
+        submit = self._cores.threads.submit
+        needs = {id: submit(self._ask, "restoring", trial) for id, trial in distinct.items()}
         with self._gpus.borrowed() as bench:
             points = [self._point(trial, bench.attempt(*self._task(trial))) for trial in trials]
         return [replace(point, restoring=needs[point.id].result()) for point in points]
@@ -200,16 +201,13 @@ class LocalRunner:
         return point
 
     def _explain(self, point: Point) -> Point:
-        with self._cores.borrowed() as dry, self._optional(), suppress(Stopped):
-            traced = dry.check(*self._task(point))
-            if traced.status == "wrong":
-                return replace(point, reason=f"{point.reason}\nTraced on the CPU: {traced.reason}")
-        return point
+        cause = self._ask("explain", point)
+        return replace(point, reason=f"{point.reason}\n{cause}") if cause else point
 
-    def _restoring(self, trial: Trial) -> Restoring | None:
+    def _ask(self, method: str, trial: Trial) -> Any:
         parcel, _, timeout = self._task(trial)
-        with self._cores.borrowed() as dry, self._optional():
-            return dry.ask(parcel, "restoring", trial, timeout)
+        with self._cores.borrowed() as dry, self._optional(), suppress(Stopped):
+            return dry.ask(parcel, method, trial, timeout)
         return None
 
     def _optional(self) -> suppress:

@@ -75,11 +75,8 @@ def pretend(monkeypatch):
         def predict(self, parcel, trial, timeout):
             return world.forecast(trial)
 
-        def check(self, parcel, trial, timeout):
-            return Outcome("ok")
-
         def ask(self, parcel, method, trial, seconds):
-            return {"restoring": Restoring("kernel")}[method]
+            return {"restoring": Restoring("kernel"), "explain": ""}[method]
 
     monkeypatch.setattr(local_runner, "DryProcess", DryProcess)
     monkeypatch.setattr(local_runner, "usable_cores", lambda: 1)

@@ -1,5 +1,7 @@
 """Sweeps and the explorer's times where there is no GPU, with real workers."""
 
+import pickle
+
 import pytest
 import torch
 import triton
@@ -10,6 +12,9 @@ from lab.subjects.full_size import without_gpu
 from lab.subjects.launchers import of_launcher
 from lab.subjects.ops import OPS
 from lab.subjects.workloads import Workload
+from lab.tuning import local_runner
+from lab.tuning.dry_process import DryProcess
+from lab.tuning.outcomes import Outcome
 from lab.tuning.times import Times
 from tests.lab.launchers import double, doubled
 
@@ -73,14 +78,27 @@ def square_kernel(x_ptr, out_ptr):
     tl.store(out_ptr + cells, tl.dot(tl.load(x_ptr + cells), tl.load(x_ptr + cells)))
 
 
-def test_a_wrong_config_is_given_its_likely_cause():
-    def square(x):
-        square_kernel[(1,)](x, out := torch.empty_like(x))
-        return out
+def square(x, ballast=None):
+    square_kernel[(1,)](x, out := x.new_empty(32, 32))
+    return out
 
+
+def test_a_wrong_config_is_given_its_likely_cause():
     (point,) = lab.sweep(square, torch.randn(32, 32), reference=lambda x: x @ x, space={}).points
     assert point.status == "wrong"
     assert "TF32" in point.reason
+
+
+def test_a_gpus_wrong_result_gets_its_cause_even_if_too_large_to_trace(pretend, monkeypatch):
+    def large(device):
+        return torch.randn(32, 32), torch.zeros(2**25 + 1, dtype=torch.int8)
+
+    stand_ins = pickle.dumps((torch.empty(32, 32, device="meta"),))
+    monkeypatch.setattr(local_runner, "DryProcess", DryProcess)
+    monkeypatch.setattr(local_runner.BenchProcess, "stand_ins", lambda *_: stand_ins)
+    pretend.outcome = lambda trial, before: Outcome("wrong", "Mismatched.")
+    (point,) = lab.sweep(square, reference=lambda x, _: x @ x, space={}, workloads=large).points
+    assert point.reason.startswith("Mismatched.") and "TF32" in point.reason
 
 
 def test_inputs_too_large_to_run_get_a_forecast_and_no_all_clear():
