@@ -7,6 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from kernels.hardware import executor
+from kernels.launches import are_intercepted
 from kernels.outputs import Blank, coincides, deliver, overlaps
 from kernels.transforms import autograd_kernel, vmap_rule
 
@@ -62,7 +63,7 @@ class Operator:
         if not out.numel():
             return out
         if out.is_cuda:
-            if out.device.index == torch.cuda.current_device():
+            if not are_intercepted() and out.get_device() == torch._C._cuda_getDevice():
                 self.fill(out, *args)
             else:
                 with torch.cuda.device(out.device):  # Triton launches on the current device

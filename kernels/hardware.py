@@ -1,5 +1,6 @@
 """The card that a launcher is launching for. Without a GPU, the lab's executor stands in for it."""
 
+import functools
 import sys
 from typing import Any, NamedTuple
 
@@ -21,9 +22,14 @@ def executor() -> Any:
 
 
 def card_of(x: torch.Tensor) -> Card:
-    """Not cached, because the card that the lab stands in for may change between calls."""
+    """A real GPU is asked once. The card that the lab stands in for may change between calls."""
     if not x.is_cuda or (launches.are_intercepted() and "lab.executor" in sys.modules):
         return executor().current_card(x.device)
-    gpu: Any = torch.cuda.get_device_properties(x.device.index)  # torch's stubs lack a field
+    return _installed(x.get_device())
+
+
+@functools.cache
+def _installed(device: int) -> Card:
+    gpu: Any = torch.cuda.get_device_properties(device)  # torch's stubs lack a field
     capability = 10 * gpu.major + gpu.minor
     return Card(gpu.multi_processor_count, gpu.shared_memory_per_block_optin, capability)

@@ -15,32 +15,41 @@ def are_intercepted() -> bool:
 
 
 def quick_launch(kernel: Any) -> Any:
-    """Let a repeated launch skip specialising its arguments, which is most of a small call."""
+    """Let a repeated launch skip specialising its arguments, which is most of a small call.
+
+    The kernel takes its tensors first, by position, under names that end in `_ptr`.
+    """
     kernel.__class__ = _Remembering
     return kernel
 
 
 class _Remembering(JITFunction):
+    @functools.cached_property
+    def _pointers(self) -> int:
+        return sum(name.endswith("_ptr") for name in self.arg_names)
+
     def __getitem__(self, grid: Any) -> Any:
         if are_intercepted() or type(grid) is not tuple:
             return super().__getitem__(grid)
-        return functools.partial(self._launch, grid)
 
-    def _launch(self, grid: tuple[int, ...], *args: Any, **named: Any) -> None:
-        values, kinds = list(args), list(args)
-        for place, x in enumerate(args):
-            if type(x) is not int and isinstance(x, torch.Tensor):
-                values[place] = address = x.data_ptr()
-                kinds[place] = x.dtype, x.is_cuda, address % 16
-        device = torch.cuda.current_device()
-        if known := _slot(self.fn, device, grid, *kinds, **named):
-            known[0](*values, *known[1], stream=torch._C._cuda_getCurrentRawStream(device))
-        elif compiled := self.run(*args, grid=grid, warmup=False, **named):  # a hook may stop it
-            rest = [named.get(each.name, each.default) for each in self.params[len(args) :]]
-            known += compiled[(*grid, 1, 1)[:3]], rest
+        def launch(*args: Any, **named: Any) -> None:
+            device, scalars = torch._C._cuda_getDevice(), args[self._pointers :]
+            key, addresses = [self.fn, device, grid, scalars, *named.items()], []
+            for x in args[: self._pointers]:
+                address = None if x is None else x.data_ptr()
+                addresses.append(address)
+                key.append(x if x is None else (x.dtype, x.is_cuda, address % 16))
+            if known := _slot(*key):
+                stream = torch._C._cuda_getCurrentRawStream(device)
+                known[0](*addresses, *scalars, *known[1], stream=stream)
+            elif compiled := self.run(*args, grid=grid, warmup=False, **named):  # None if hooked
+                rest = [named.get(each.name, each.default) for each in self.params[len(args) :]]
+                known += compiled[(*grid, 1, 1)[:3]], rest
+
+        return launch
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
-def _slot(*launch: Any, **named: Any) -> list[Any]:
+@functools.lru_cache(maxsize=4096)
+def _slot(*launch: Any) -> list[Any]:
     """Where the compiled kernel's launcher and its named arguments are kept, for this launch."""
     return []

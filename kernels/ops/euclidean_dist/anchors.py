@@ -28,7 +28,7 @@ from kernels.ops.euclidean_dist.tiles import (
 COUNT = tl.constexpr(64)
 ROWS = tl.constexpr(16)  # to a program of `tabulate`
 CLOSE = tl.constexpr(0.03)  # of the mean squared distance
-LEAST_ROWS, LEAST_WORK = 512, 2**28  # a smaller problem does not repay two more launches
+LEAST_ROWS, LEAST_WORK = 512, 3 * 2**29  # below this, the GPU would wait for two more launches
 
 
 class Anchors(NamedTuple):
