@@ -18,11 +18,13 @@ def floor(args: Args, result: torch.Tensor) -> Callable[[], Any]:
 def euclid_steps(args: Args, result: torch.Tensor) -> int:
     """The remainders that Euclid's algorithm takes on these very inputs."""
     a, b = (each.to(result) for each in torch.broadcast_tensors(*args))
-    steps = 0
+    # A CPU would take half a minute over a full-size input, so there a sample stands for it.
+    share = 1 if a.is_cuda else max(1, a.numel() // 2**16)
+    a, b, steps = a.flatten()[::share], b.flatten()[::share], 0
     while working := int(b.count_nonzero()):
         steps += working
         a, b = b, torch.where(b != 0, a.fmod(torch.where(b != 0, b, 1)), 0)
-    return steps
+    return steps * share
 
 
 def integers(kind: str, length: int, dtype: torch.dtype, device: str, seed: int) -> torch.Tensor:
