@@ -4,6 +4,7 @@ This runs before anything is installed, so it uses the standard library alone.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,9 @@ OLDEST_PYTHON = (3, 11)
 # PyPI's torch is a CUDA build of several GB, which a machine with no GPU has no use for.
 CPU_TORCH = "torch==2.13.0+cpu"
 CPU_INDEX = os.environ.get("TORCH_CPU_INDEX", "https://download.pytorch.org/whl/cpu")
+PYPI_CUDA = (13, 0)  # what PyPI's torch is built for. An older driver cannot run it.
+# The builds for older drivers, which lie beside the CPU's, by the least CUDA that each takes.
+OLDER_BUILDS = {(12, 8): "cu128", (12, 0): "cu126"}
 
 
 def install(venv: Path, extra: str) -> None:
@@ -29,10 +33,37 @@ def install(venv: Path, extra: str) -> None:
         unfinished.touch()
     if not python.exists() and subprocess.call([sys.executable, "-m", "venv", venv]):
         sys.exit(f"Could not create {venv}. On Debian and Ubuntu: sudo apt install python3-venv")
-    if not has_gpu() and not any(venv.glob("lib/*/site-packages/torch-*.dist-info")):
-        install_cpu_torch(python)
+    if not any(venv.glob("lib/*/site-packages/torch-*.dist-info")):
+        choose_torch(python)
     subprocess.run([python, "-m", "pip", "install", "--editable", f"{ROOT}[{extra}]"], check=True)
     unfinished.unlink(missing_ok=True)
+
+
+def choose_torch(python: Path) -> None:
+    """Install a build that suits this machine, unless PyPI's does."""
+    if not has_gpu():
+        print(f"No NVIDIA GPU here, so installing {CPU_TORCH}.", flush=True)
+        install_cpu_torch(python)
+    elif (cuda := drivers_cuda()) and cuda < PYPI_CUDA:
+        build = next((name for least, name in OLDER_BUILDS.items() if cuda >= least), "cpu")
+        print(
+            f"The NVIDIA driver supports CUDA {cuda[0]}.{cuda[1]}, and PyPI's torch needs "
+            f"{PYPI_CUDA[0]}, so installing torch's {build} build. To have PyPI's, update the "
+            "driver, delete the virtual environment and run make again.",
+            flush=True,
+        )
+        if build == "cpu":
+            install_cpu_torch(python)
+        else:
+            index = f"{CPU_INDEX.rstrip('/').rpartition('/')[0]}/{build}"
+            command = [str(python), "-m", "pip", "install", "torch>=2.11", "--index-url", index]
+            subprocess.run(command, check=True)
+
+
+def drivers_cuda() -> tuple[int, int] | None:
+    summary = subprocess.run(["nvidia-smi"], capture_output=True, text=True).stdout
+    found = re.search(r"CUDA Version: *(\d+)\.(\d+)", summary)
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def has_gpu() -> bool:
@@ -43,7 +74,6 @@ def has_gpu() -> bool:
 
 def install_cpu_torch(python: Path) -> None:
     """From the configured index if it has the CPU build, and only otherwise from PyTorch's."""
-    print(f"No NVIDIA GPU here, so installing {CPU_TORCH}.", flush=True)
     command = [str(python), "-m", "pip", "install", "--no-deps", CPU_TORCH]
     attempt = subprocess.run(command, stderr=subprocess.PIPE, text=True)
     if "No matching distribution" in attempt.stderr:

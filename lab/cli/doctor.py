@@ -77,14 +77,19 @@ def check_gpu() -> str:
             what = f"Triton supports compute capability 8.0 and up, which is newer than {names}"
             raise Trouble(what, "if a kernel fails, set CUDA_VISIBLE_DEVICES=-1", warning=True)
         return names
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not _driver_sees_a_gpu():
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or not _ask_the_driver("-L").startswith("GPU"):
         return "none. Kernels run on the CPU, and timings are replayed from an H100"
     if torch.version.cuda is None:
         what = "there is a GPU, but this torch is a CPU build, so timings are only replayed"
         raise Trouble(what, f"{PIP} install --force-reinstall torch", warning=True)
-    what = f"there is a GPU, but torch, built for CUDA {torch.version.cuda}, cannot use it"
-    fix = "update the NVIDIA driver, or install a torch built for the CUDA that nvidia-smi names"
-    raise Trouble(what, fix, warning=True)
+    built = f"there is a GPU, but torch is built for CUDA {torch.version.cuda}"
+    driver = re.search(r"CUDA Version: *([\d.]+)", _ask_the_driver())
+    if driver and _numbers(driver[1])[0] < _numbers(torch.version.cuda)[0]:
+        fix = "update the NVIDIA driver, or install a torch for its CUDA from pytorch.org"
+        raise Trouble(f"{built}, and the driver supports only {driver[1]}", fix, warning=True)
+    fix = f"see why with `{shlex.quote(sys.executable)} -c 'import torch; torch.cuda.init()'`"
+    raise Trouble(f"{built}, and cannot use it", fix, warning=True)
 
 
 def check_widgets() -> str:
@@ -186,7 +191,7 @@ def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]
 
 
-def _driver_sees_a_gpu() -> bool:
+def _ask_the_driver(*options: str) -> str:
     if shutil.which("nvidia-smi") is None:
-        return False
-    return subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout.startswith(b"GPU")
+        return ""
+    return subprocess.run(["nvidia-smi", *options], capture_output=True, text=True).stdout

@@ -58,6 +58,20 @@ def test_with_a_gpu_torch_is_the_default_cuda_build(make, tmp_path):
     assert make(gpus="GPU 0: NVIDIA H100") == (True, [f"install --editable {tmp_path}[test]"])
 
 
+@pytest.mark.parametrize(
+    ("cuda", "first"),
+    [
+        ("13.1", "install --editable"),
+        ("12.9", "install torch>=2.11 --index-url file:///cu128"),
+        ("12.4", "install torch>=2.11 --index-url file:///cu126"),
+        ("11.8", "install --no-deps torch==2.13.0+cpu"),
+    ],
+)
+def test_an_old_driver_gets_a_torch_that_it_can_run(make, cuda, first):
+    passed, asked = make(gpus=f"GPU 0: NVIDIA A100 | CUDA Version: {cuda} |")
+    assert passed and asked[0].startswith(first)
+
+
 def test_pytorchs_index_is_asked_only_when_the_configured_one_has_no_cpu_build(make):
     passed, asked = make(FAIL_ON="+cpu", FAIL_WITH="No space left on device")
     assert not passed and len(asked) == 1

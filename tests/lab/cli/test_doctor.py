@@ -67,13 +67,18 @@ def test_a_missing_or_disabled_extension_is_noticed(tmp_path, monkeypatch):
     assert "jupyterlab_widgets" in caught.value.fix
 
 
-def test_a_gpu_that_torch_cannot_use_is_only_a_warning(tmp_path, monkeypatch):
-    write(tmp_path, {"nvidia-smi": "#!/bin/sh\necho 'GPU 0: NVIDIA L4'"})
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [(None, "CPU build"), ("13.0", "driver supports only 12.4"), ("12.8", "cannot use it")],
+)
+def test_a_gpu_that_torch_cannot_use_is_only_a_warning(tmp_path, monkeypatch, build, words):
+    monkeypatch.setattr("torch.version.cuda", build)
+    write(tmp_path, {"nvidia-smi": "#!/bin/sh\necho 'GPU 0: NVIDIA L4, CUDA Version: 12.4'"})
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    with pytest.raises(doctor.Trouble, match="there is a GPU") as caught:
+    with pytest.raises(doctor.Trouble, match=f"there is a GPU.*{words}") as caught:
         doctor.check_gpu()
     assert caught.value.warning
 
