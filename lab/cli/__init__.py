@@ -16,6 +16,7 @@ COMMANDS = {
     "grade": ("lab.cli.grade", "run the answers in learners' notebooks, and list who solved what"),
     "run": ("lab.cli.run", "run a GPU script with no GPU, and check its kernels"),
     "sweep": ("lab.cli.sweep", "check and time every config of an op"),
+    "calibrate": ("lab.cli.calibrate", "measure, on a GPU, the constants for its forecasts"),
     "record": ("lab.cli.record", "record, on a GPU, the timings that the course replays"),
 }
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lab.executor.cards import Card
+from lab.executor.cards import CARDS, Card
 
 SHIPPED = Path(__file__).with_name("cards")
 FOLDER_VARIABLE = "KERNEL_LAB_CALIBRATIONS"
@@ -36,6 +36,7 @@ class Rates:
     l1_ns: float
     l2_ns: float
     dram_ns: float
+    dram_spread_ns: float  # added by each doubling of the lines that are waited for together
     fence_ns: float  # what an atomic's release and acquire add
     shuffle_ns: float
     special_ns: float
@@ -43,6 +44,7 @@ class Rates:
 
     # Picoseconds of the whole card for a sector of 32 bytes, or for a request to a line of four.
     l2_read_sector: float
+    l2_common_sector: float  # one that many SMs read at the same time
     l2_read_line: float
     l2_write_sector: float
     l2_write_line: float
@@ -77,7 +79,7 @@ def rates_of(card: Card) -> Rates:
     for folder in calibrations_folder(), SHIPPED:
         if (path := folder / file_name(card)).exists():
             return _read(path)
-    if card.name not in _PUBLISHED:
+    if (card := _named(card)).name not in _PUBLISHED:
         raise ValueError(
             f"the {card.name} has no constants for a forecast; run `kernel-lab calibrate` on it, "
             'or name another card, such as card="H100"'
@@ -91,7 +93,13 @@ def calibrations_folder() -> Path:
 
 
 def file_name(card: Card) -> str:
-    return f"{re.sub(r'[^a-z0-9]+', '-', card.name.lower())}.json"
+    return f"{re.sub(r'[^a-z0-9]+', '-', _named(card).name.lower())}.json"
+
+
+def _named(card: Card) -> Card:
+    """A driver's name for a card is longer than the lab's."""
+    alike = (each for each in CARDS.values() if each == replace(card, name=each.name))
+    return next((each for each in alike if each.name in card.name), card)
 
 
 def rates_text(rates: Rates, machine: str) -> str:

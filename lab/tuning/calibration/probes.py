@@ -21,7 +21,7 @@ def _step(x: tl.tensor, y: tl.tensor, UNIT: tl.constexpr) -> tl.tensor:
         text: tl.constexpr = "shfl.sync.bfly.b32 $0, $1, 1, 31, -1;"
         x = tl.inline_asm_elementwise(text, "=f,f", [x], x.dtype, False, 1)
     elif UNIT == "barrier":
-        tl.debug_barrier()
+        x = tl.inline_asm_elementwise("bar.sync 0; mov.b32 $0, $1;", "=f,f", [x], x.dtype, False, 1)
     elif UNIT == "round":
         x = libdevice.rint(x + y)
     return x
@@ -71,7 +71,7 @@ def chase(
         else:
             found = tl.load(pointers, cache_modifier=HOW)
         at += step * LOADS
-    tl.store(x_ptr + lanes, found)
+    tl.store(x_ptr + lanes, found, mask=found != 0)
 
 
 @triton.jit
