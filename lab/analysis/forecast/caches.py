@@ -50,6 +50,7 @@ class Flow:
     dram_read: float = 0
     dram_written: float = 0
     scattered: float = 0  # the share of DRAM's bytes that go 64 at a time
+    is_common: bool = False  # whether several programs read it at the same time
     waits_for_dram: float = 0  # the chance that an access does
 
 
@@ -111,9 +112,23 @@ def _sectors(addresses: np.ndarray) -> np.ndarray:
     return distinct(sectors[np.diff(sectors, prepend=-1) != 0])
 
 
-def _kept(since: np.ndarray | float, capacity: float) -> np.ndarray:
+def kept_after(since: np.ndarray | float, capacity: float) -> np.ndarray:
     """The chance that a cache still has a sector, after so many other bytes."""
     return np.clip(2 - np.divide(since, capacity), 0, 1)
+
+
+def _missing(size: float, asked: float, passing: float, capacity: float) -> float:
+    """The share of `asked` bytes, drawn at random from `size`, that a cache does not have.
+
+    It shares its room between these and the `passing` bytes by how many of each come in.
+    """
+    if size <= capacity / 2 or not asked:
+        return 0
+    missing = 1.0
+    for _ in range(20):
+        room = capacity * missing * asked / (missing * asked + passing or 1)
+        missing = (missing + max(0, 1 - room / size)) / 2
+    return missing
 
 
 def _within(
@@ -136,10 +151,10 @@ def _within(
     is_load = np.array([each.event.kind == "load" for each in touches])
     uses_l1 = is_load & [each.event.instruction not in uncached for each in touches]
     on_sm = min(crowd.per_sm, -(-crowd.programs // crowd.sms))
-    in_l1 = _kept(since * on_sm, crowd.l1_bytes) * (uses_l1[later] & uses_l1[earlier])
+    in_l1 = kept_after(since * on_sm, crowd.l1_bytes) * (uses_l1[later] & uses_l1[earlier])
     # A write to a sector that was only read still has to reach DRAM.
     is_news = ~is_load[later] & is_load[earlier]
-    lost = (1 - _kept(since * crowd.resident, crowd.l2_bytes)) * (1 - in_l1) * ~is_news
+    lost = (1 - kept_after(since * crowd.resident, crowd.l2_bytes)) * (1 - in_l1) * ~is_news
     hits, news, evicted = (
         np.bincount(later, each, len(touches)) for each in (in_l1, is_news, lost)
     )
@@ -187,7 +202,7 @@ def _reach(
     shared = own * crowd.programs
     for axis, number in beside.items():
         between = math.prod(crowd.grid[:axis])
-        kept = 1 if between <= crowd.resident else _kept(between * load, crowd.l2_bytes)
+        kept = 1 if between <= crowd.resident else kept_after(between * load, crowd.l2_bytes)
         common = np.isin(pairs[number], pairs[anchor]).mean() * kept * is_regular
         shared *= 1 - common * (1 - 1 / crowd.grid[axis])
     if is_regular:  # the programs of a wave move through a tensor together
@@ -210,7 +225,9 @@ def _between(
         if first
     }
     wanted_again = sum(each.least for each in reaches.values() if each.shared > 1.1 * each.least)
-    missing = max(0, 1 - crowd.l2_bytes / wanted_again) if wanted_again else 0
+    asked = sum(each.shared - each.least for each in reaches.values())
+    passing = sum(each.least for each in reaches.values()) - wanted_again
+    missing = _missing(wanted_again, asked, passing, crowd.l2_bytes)
     for key, reach in reaches.items():
         footprint, writes, total = prints[key], key[1], reach.own * crowd.programs
         is_warm = footprint.buffer.storage in warm and not writes
@@ -218,14 +235,18 @@ def _between(
         # What the programs of each wave touch between them, summed over the waves.
         in_use = min(total, reach.least * crowd.programs / crowd.resident)
         # An SM that meets a small table again and again keeps it.
-        in_l1 = min(1, crowd.l1_bytes / reach.least) * max(0, 1 - reach.least * crowd.sms / total)
+        in_l1 = 1 - _missing(reach.least, total, passing, crowd.l1_bytes)
+        in_l1 *= max(0, 1 - reach.least * crowd.sms / total)
         # L2 has to fetch a sector that leaves it only partly written.
         writers = crowd.programs / (total / reach.least) if not reach.is_regular else crowd.programs
         is_partial = footprint.live_bytes * writers < 0.75 * reach.least * firsts[key] / reach.own
         for instruction in footprint.instructions:
             flow = found[instruction]
             fetched = (flow.first * moved / total + flow.evicted) * reach.own / firsts[key]
-            flow.scattered = reach.scattered
+            flow.scattered, flow.is_common = (
+                reach.scattered,
+                reach.is_regular and total > 4 * in_use,
+            )
             flow.dram_written = fetched * writes
             flow.dram_read = fetched * (not writes or is_partial or footprint.has_atomics)
             missed = flow.first * min(1, moved / in_use) + flow.evicted

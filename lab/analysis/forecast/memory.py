@@ -38,7 +38,12 @@ class LineTraffic:
     dram_read: float = 0  # bytes
     dram_written: float = 0
     dram_scattered: float = 0  # of both
-    latency_ns: float = 0
+    waits_for_l2: float = 0  # the chance that an access does, or for more
+    waits_for_dram: float = 0
+
+    def latency_ns(self, rates: Rates) -> float:
+        beyond_l1 = self.waits_for_l2 * (rates.l2_ns - rates.l1_ns)
+        return rates.l1_ns + beyond_l1 + self.waits_for_dram * (rates.dram_ns - rates.l2_ns)
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,10 @@ def _add(
     sectors = requests.sectors if uncached else flow.past_l1 / SECTOR_BYTES
     lines = requests.lines * min(1, sectors / requests.sectors) if requests.sectors else 0
     per_sector, per_line = {
-        "load": (rates.l2_read_sector, rates.l2_read_line),
+        "load": (
+            rates.l2_common_sector if flow.is_common else rates.l2_read_sector,
+            rates.l2_read_line,
+        ),
         "store": (rates.l2_write_sector, rates.l2_write_line),
         "atomic": (rates.atomic_sector, rates.atomic_line),
     }[kind]
@@ -112,8 +120,8 @@ def _add(
     line.dram_scattered += (flow.dram_read + flow.dram_written) * flow.scattered
     # A request is as slow as its slowest sector.
     past_l1 = 1 if uncached or not flow.asked else min(1, flow.past_l1 / flow.asked)
-    beyond = rates.l2_ns - rates.l1_ns + flow.waits_for_dram * (rates.dram_ns - rates.l2_ns)
-    line.latency_ns = max(line.latency_ns, rates.l1_ns + past_l1 * beyond)
+    line.waits_for_l2 = max(line.waits_for_l2, past_l1)
+    line.waits_for_dram = max(line.waits_for_dram, past_l1 * flow.waits_for_dram)
 
 
 def _busiest(

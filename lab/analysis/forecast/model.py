@@ -3,19 +3,22 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lab.analysis.compiler.report import Report
-from lab.analysis.forecast.caches import Crowd
+from lab.analysis.forecast.caches import Crowd, kept_after
 from lab.analysis.forecast.machine_code import Stretch, machine_code, route
 from lab.analysis.forecast.memory import LineTraffic, Queue, traffic_of
 from lab.analysis.forecast.rates import Rates
 from lab.analysis.forecast.sample import Sample
 from lab.analysis.forecast.timeline import Timeline
-from lab.analysis.forecast.units import SCHEDULERS, Units, width_in_words
+from lab.analysis.forecast.units import SCHEDULERS, Spills, Units, width_in_words
 from lab.executor.cards import KIB, WARP_SIZE
 
-SOFTNESS = 4
+# The powers of the two soft maxima. An SM's units get in each other's way, since each warp needs
+# them in turn. The rest of the card works from queues, and so overlaps almost perfectly.
+SOFT, HARD = 3, 8
+_INSIDE_SM = ("arithmetic", "special functions", "tensor cores", "L1")
 SPILLING = 0.01  # of the instructions; a stack that is hardly touched is no spill
 _L1_BEYOND_SHARED = 28 * KIB  # an SM's memory that can never be shared memory
 _L1_USABLE = 0.6
@@ -31,6 +34,7 @@ class Demands:
     of_sm: Mapping[str, Lines]
     of_card: Mapping[str, Lines]
     alone: Lines  # its own time on an idle card
+    slowing: float  # the share by which that grows when DRAM is fully busy
     traffic: Mapping[tuple[str, int], LineTraffic]
     queue: Queue
     instructions: float  # of one warp
@@ -80,7 +84,12 @@ def _demands(
 
     stack = spill_bytes * warps * WARP_SIZE
     missed = max(0, 1 - crowd.l1_bytes / (stack * crowd.per_sm)) if stack else 0
-    units = Units(rates, way, traffic, warps, sample.products, missed)
+    # A spilled value waits while the data of a turn of the loop, or of the whole program, passes.
+    streamed = sum(each.dram_read + each.dram_written for each in traffic.values()) / max(
+        sample.activity.turns.values(), default=1
+    )
+    lost = 1 - float(kept_after((stack + streamed) * crowd.resident, rates.l2_bytes))
+    units = Units(rates, way, traffic, warps, sample.products, Spills(missed, lost))
 
     clocks: dict[str, Lines] = defaultdict(Counter)
     spills: dict[str, Lines] = {"STL": Counter(), "LDL": Counter()}  # bytes
@@ -113,7 +122,6 @@ def _demands(
 
     reads: Lines = _scaled(spills["LDL"], missed * rates.l2_read_sector / 32e3)
     writes: Lines = _scaled(spills["STL"], rates.l2_write_sector / 32e3)
-    lost = max(0, 1 - rates.l2_bytes / (stack * crowd.resident)) if stack else 0
     read, written = _scaled(spills["LDL"], missed * lost), _scaled(spills["STL"], lost)
     scattered: Lines = Counter()
     atomics: Lines = Counter()
@@ -141,12 +149,17 @@ def _demands(
         "atomics": atomics,
     }
     alone = _scaled(Timeline(units, rates, warps).clocks(way), 1 / rates.clock_ghz)
+    queued = replace(rates, dram_ns=rates.dram_ns + rates.dram_queue_ns)
+    busy = Timeline(
+        Units(queued, way, traffic, warps, sample.products, Spills(missed, lost)), rates, warps
+    ).clocks(way)
     issued = clocks["issue"].total() * SCHEDULERS
     return Demands(
         crowd,
         of_sm,
         of_card,
         alone,
+        busy.total() / rates.clock_ghz / alone.total() - 1,
         traffic,
         queue,
         issued / warps,
@@ -178,25 +191,41 @@ def dram_us(rates: Rates, read: float, written: float, scattered: float = 0) -> 
 
 def launch_times(demands: Demands, rates: Rates) -> tuple[float, dict[str, float]]:
     """A launch's microseconds beyond its fixed cost, and the bound of each resource."""
-    crowd, alone = demands.crowd, demands.alone.total()
+    crowd = demands.crowd
     waves, left = divmod(crowd.programs, crowd.resident)
-    total, bounds = 0.0, dict.fromkeys((*demands.of_sm, *demands.of_card, "latency"), 0.0)
-    for count, programs in (waves, crowd.resident), (left > 0, left):
-        on_sm = math.ceil(programs / crowd.sms)
-        shares = {name: (lines.total(), on_sm) for name, lines in demands.of_sm.items()}
-        shares |= {name: (lines.total(), programs) for name, lines in demands.of_card.items()}
-        latency = alone + rates.turnover_ns
-        # A program's own turn at a unit of its SM is part of its latency already.
-        powers = [
-            (ns * n) ** SOFTNESS - min(ns, alone) ** SOFTNESS * (name in demands.of_sm and n > 0)
-            for name, (ns, n) in shares.items()
-        ]
-        total += count * (latency**SOFTNESS + sum(powers)) ** (1 / SOFTNESS)
-        for name, (ns, n) in (shares | {"latency": (latency, 1)}).items():
-            bounds[name] += count * ns * n
-    tail = alone * (demands.unevenness - 1)
-    bounds["latency"] += tail
-    return (total + tail - rates.turnover_ns) / 1e3, {name: ns / 1e3 for name, ns in bounds.items()}
+    times: Counter[str] = Counter()
+    for count, programs in [(waves, crowd.resident), (1, left)][: 1 + bool(left)]:
+        times.update(
+            {name: count * ns / 1e3 for name, ns in _wave(demands, rates, programs).items()}
+        )
+    tail = demands.alone.total() * (demands.unevenness - 1) / 1e3
+    times.update({"latency": tail, "all": tail - rates.turnover_ns / 1e3})
+    return times.pop("all"), dict(times)
+
+
+def _wave(demands: Demands, rates: Rates, programs: int) -> dict[str, float]:
+    """The nanoseconds of programs that run together: each bound, and "all"."""
+    on_sm = math.ceil(programs / demands.crowd.sms)
+    bounds = {name: lines.total() * on_sm for name, lines in demands.of_sm.items()}
+    bounds |= {name: lines.total() * programs for name, lines in demands.of_card.items()}
+    inside, outside = (
+        [ns for name, ns in bounds.items() if (name in _INSIDE_SM) == side]
+        for side in (True, False)
+    )
+    # A program's own turn at a unit of its SM is part of its latency already.
+    others = _soft_maximum(inside, SOFT) * (1 - on_sm**-SOFT) ** (1 / SOFT)
+    total = math.inf
+    for _ in range(4):  # the busier DRAM is, the longer each load waits, which makes it less busy
+        latency = rates.turnover_ns + demands.alone.total() * (
+            1 + demands.slowing * bounds["DRAM"] / total
+        )
+        longest = _soft_maximum([_soft_maximum([latency, others], SOFT), *outside], HARD)
+        total = longest if total == math.inf else (total + longest) / 2
+    return bounds | {"latency": latency, "all": longest}
+
+
+def _soft_maximum(times: list[float], power: float) -> float:
+    return sum(time**power for time in times) ** (1 / power)
 
 
 def _scaled(lines: Lines, factor: float) -> Lines:

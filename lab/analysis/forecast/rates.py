@@ -36,7 +36,7 @@ class Rates:
     l1_ns: float
     l2_ns: float
     dram_ns: float
-    dram_spread_ns: float  # added by each doubling of the lines that are waited for together
+    dram_queue_ns: float  # added when DRAM is fully busy
     fence_ns: float  # what an atomic's release and acquire add
     shuffle_ns: float
     special_ns: float

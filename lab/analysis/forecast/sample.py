@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +15,7 @@ from lab.executor import Block, Call, Fault, Loop, MemoryEvent, Observer, run_pr
 # Effort is a count of the executor's steps, so that a busy machine gives the same forecast. A unit
 # takes about a nanosecond, the reading of the addresses included.
 ENOUGH_EFFORT, MOST_EFFORT = 100e6, 300e6
-USUAL_PROGRAMS, MOST_PROGRAMS = 6, 48
+USUAL_PROGRAMS, MOST_PROGRAMS, SURVEYED_PROGRAMS = 6, 48, 256
 _HEAVY_LANES = 4096  # a loop over blocks this large runs only a few turns
 
 
@@ -44,6 +44,7 @@ class Sample:
     neighbours: dict[int, ProgramRun]  # of the first of them, by axis
     activity: Activity
     products: float  # the arithmetic of one program's tl.dot
+    unevenness: float  # the work of the longest program over that of a typical one
     is_whole: bool  # whether everything ran, so that the results are true
     cut_short: str  # why some program did not reach its end, if one did not
 
@@ -53,12 +54,6 @@ class Sample:
         return max(
             (kind.lanes for block in blocks for op in block.ops for kind in op.outputs), default=1
         )
-
-    @property
-    def unevenness(self) -> float:
-        """The work of the longest program over that of a typical one."""
-        work = [program.work for program in self.programs]
-        return max(work) * len(work) / sum(work) if sum(work) else 1
 
 
 class _OutOfEffort(Exception):
@@ -85,7 +80,65 @@ def sample_launch(call: Call, sandbox: Sandbox) -> Sample:
     products = sum(block.cost.dot * n for each in typical for block, n in each.blocks.items())
     is_whole = len(runs) == math.prod(call.grid) and not (cut_short or sampler.has_skipped)
     activity = _activity(typical, sampler.loop_of)
-    return Sample(typical, beside, activity, products / len(typical), is_whole, cut_short)
+    work = [program.work for program in typical]
+    unevenness = max(work) * len(work) / sum(work)
+    if sampler.has_while and not (is_whole or cut_short or sampler.has_skipped):
+        activity, unevenness = _surveyed(call, sandbox, activity, runs) or (activity, unevenness)
+    return Sample(
+        typical, beside, activity, products / len(typical), unevenness, is_whole, cut_short
+    )
+
+
+def _surveyed(
+    call: Call, sandbox: Sandbox, activity: Activity, done: Collection[int]
+) -> tuple[Activity, float] | None:
+    """The turns of a while loop differ widely, so count them in many more programs at once."""
+    plan = call.compiled.plan
+    # Not those that have run, which may have changed their own inputs.
+    others = spread(call.grid, len(done) + min(SURVEYED_PROGRAMS, plan.batch))
+    programs = np.setdiff1d(others, list(done))
+    if len(programs) < USUAL_PROGRAMS:
+        return None
+    survey = _Survey(call, sandbox, programs)
+    try:
+        run_programs(call, survey)
+    except _OutOfEffort:
+        return None
+    turns = {line: float(each.mean()) for line, each in survey.turns.items()}
+    gains = {line: turns.get(line, 0) / before for line, before in activity.turns.items()}
+    runs = {
+        line: n * gains.get(activity.loops.get(line, 0), 1) for line, n in activity.runs.items()
+    }
+    totals = 1 + sum(survey.turns.values(), np.zeros(len(programs)))
+    return Activity(runs, activity.loops, turns), float(totals.max() / totals.mean())
+
+
+class _Survey(Observer):
+    def __init__(self, call: Call, sandbox: Sandbox, programs: np.ndarray) -> None:
+        self._call, self._sandbox, self._programs = call, sandbox, programs
+        self._most_effort = _effort(call) + MOST_EFFORT
+        self.turns: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(len(programs)))
+
+    def chosen(self, call: Call) -> list[np.ndarray]:
+        return [self._programs]
+
+    def accessed(self, event: MemoryEvent) -> None:
+        self._sandbox.accessed(event)
+
+    def turned(
+        self, loop: Loop, turn: tuple[int, ...], programs: np.ndarray, *values: object
+    ) -> None:
+        if loop.site:
+            self.turns[loop.site.line][np.searchsorted(self._programs, programs)] += 1
+        if _effort(self._call) > self._most_effort:
+            raise _OutOfEffort
+
+    def printed(self, line: str) -> None:
+        """A forecast is not a run."""
+
+
+def _effort(call: Call) -> float:
+    return 8000 * call.cost.ops + 2 * call.cost.lanes + call.cost.dot / 10
 
 
 def _lines(block: Block) -> set[int]:
@@ -115,7 +168,7 @@ class _Sampler(Observer):
         self.runs: dict[int, ProgramRun] = {}
         self.typical: list[int] = []
         self.loop_of: dict[Block, tuple[int, int]] = {}  # the depth and line of the innermost
-        self.has_skipped = False
+        self.has_skipped = self.has_while = False
         self._lanes = 0
         self._open: list[Loop] = []
         self._entering: Loop | None = None
@@ -136,7 +189,10 @@ class _Sampler(Observer):
             enough = (
                 is_even and math.prod(grid) > MOST_PROGRAMS and len(self.typical) >= USUAL_PROGRAMS
             )
-            if enough or (self._effort() > ENOUGH_EFFORT * (2 - is_even) and len(self.typical) > 2):
+            if enough or (
+                self._effort() > ENOUGH_EFFORT * (1 if is_even or self.has_while else 2)
+                and len(self.typical) > 2
+            ):
                 return
             self.typical.append(number)
             if number not in self.runs:
@@ -151,10 +207,14 @@ class _Sampler(Observer):
         return [np.array([self._program.number])]
 
     def entered(self, loop: Loop) -> None:
-        is_heavy = self._depth or any(kind.lanes >= _HEAVY_LANES for kind in loop.types)
+        lanes = max((kind.lanes for kind in loop.types), default=1)
+        is_heavy = self._depth or (
+            lanes >= _HEAVY_LANES and lanes * (loop.trips or 0) > 24 * _HEAVY_LANES
+        )
         # Eight in the middle, so that a walk along a row enters a new sector as often as it should.
         self.most_turns = loop.notes = 5 if is_heavy else 11 if (loop.trips or 0) > 24 else 24
         self.has_skipped |= (loop.trips or 0) > loop.notes
+        self.has_while |= loop.trips is None
         if loop.trips is None or loop.trips > 0:
             self._entering = loop
 
@@ -197,5 +257,4 @@ class _Sampler(Observer):
         return weight
 
     def _effort(self) -> float:
-        cost = self._call.cost
-        return 8000 * cost.ops + 2 * cost.lanes + cost.dot / 10 + 60 * self._lanes
+        return _effort(self._call) + 60 * self._lanes

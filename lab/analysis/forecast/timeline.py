@@ -104,7 +104,8 @@ class Timeline:
         elif step.name == "SYNCS" and "ARRIVE" in step.text and "A1T0" not in step.text:
             self._groups["tiles"].append((self.now, 0))
         elif step.name == "BAR":
-            self.now += self._rates.barrier_ns * self._rates.clock_ghz * (self._warps > 1)
+            # The probe has four warps, and each takes two clocks to arrive.
+            self.now += self._rates.barrier_ns * self._rates.clock_ghz + 2 * (self._warps - 4)
         elif step.name == "MEMBAR" and ("GPU" in step.text or "SYS" in step.text):
             self.now += self._rates.fence_ns * self._rates.clock_ghz
         elif step.signals != _NO_SCOREBOARD:

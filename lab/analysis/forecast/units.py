@@ -18,8 +18,8 @@ ACCESS_KINDS = {
     **dict.fromkeys(("RED", "REDG", "ATOM", "ATOMG", "UTMAREDG"), "atomic"),
 }
 _UNITS = {
-    **dict.fromkeys(("FFMA", "FMUL", "FADD", "HFMA2", "HADD2", "HMUL2"), "fp32"),
-    **dict.fromkeys(("IMAD", "IDP"), "multiply"),
+    **dict.fromkeys(("FFMA", "FMUL", "FADD"), "fp32"),
+    **dict.fromkeys(("IMAD", "IDP", "HFMA2", "HADD2", "HMUL2"), "multiply"),
     **dict.fromkeys(
         ("IADD3", "LOP3", "SHF", "LEA", "ISETP", "SEL", "PRMT", "IABS", "MOV"), "integer"
     ),
@@ -45,6 +45,11 @@ class Use(NamedTuple):
     latency: float = 0  # from then until its result can be used
 
 
+class Spills(NamedTuple):
+    missed: float = 0  # the share that L1 has lost by the time that it is read
+    lost: float = 0  # and L2
+
+
 class Units:
     def __init__(
         self,
@@ -53,10 +58,10 @@ class Units:
         traffic: Mapping[tuple[str, int], LineTraffic],
         warps: int,
         products: float,
-        spills_missed: float,
+        spills: Spills,
     ) -> None:
-        """`products` is a program's arithmetic in tl.dot; `spills_missed`, the share not in L1."""
-        self._rates, self._traffic, self._warps, self._missed = rates, traffic, warps, spills_missed
+        """`products` is a program's arithmetic in tl.dot."""
+        self._rates, self._traffic, self._warps, self._spills = rates, traffic, warps, spills
         self._known: dict[tuple[str, int | None], Use] = {}
         self._runs: Counter[tuple[str, int | None]] = Counter()
         for each, times in route.executed():
@@ -83,12 +88,15 @@ class Units:
             return self._product(instruction, opcode)
         words = width_in_words(opcode)
         if name in _SHARED:
-            return Use(l1=words, latency=rates.shuffle_ns * per_ns)
+            return Use(l1=words + (name == "REDUX"), latency=rates.shuffle_ns * per_ns)
         if name == "STL":
             return Use(l1=words, link=words * 4 * WARP_SIZE / rates.sm_write_bytes)
         if name == "LDL":
-            latency = rates.l1_ns + self._missed * (rates.l2_ns - rates.l1_ns)
-            link = self._missed * words * 4 * WARP_SIZE / rates.sm_read_bytes
+            missed, lost = self._spills
+            latency = rates.l1_ns + missed * (
+                rates.l2_ns - rates.l1_ns + lost * (rates.dram_ns - rates.l2_ns)
+            )
+            link = missed * words * 4 * WARP_SIZE / rates.sm_read_bytes
             return Use(l1=words, link=link, latency=latency * per_ns)
         return Use(latency=rates.shuffle_ns * per_ns)  # a special register or a constant
 
@@ -105,7 +113,7 @@ class Units:
         return Use(
             l1=line.l1_clocks / requests,
             link=line.link_clocks / requests,
-            latency=line.latency_ns * self._rates.clock_ghz,
+            latency=line.latency_ns(self._rates) * self._rates.clock_ghz,
         )
 
     def _product(self, instruction: Instruction, opcode: str) -> Use:

@@ -10,7 +10,7 @@ from lab.analysis.forecast.rates import Rates
 from lab.executor.cards import MIB, WARP_SIZE, Card
 from lab.tuning.calibration import probes
 
-_STEPS = 64  # of each turn of probes.arithmetic
+_STEPS = 2**14  # of a chain, in turns so long that the loop's own time does not count
 _FMA_CLOCKS = 4  # from one multiply-add to the next that needs its result, on every card
 _LARGE = 512 * MIB  # far more than any L2 holds
 _SMALL = 4 * MIB  # what any L2 holds
@@ -37,7 +37,9 @@ class Calibration:
         # The largest programs leave room for so few that each has to wait for a place.
         places = self._card.warps_per_sm // 32
         turnover_ns = self._ns(probes.nothing, programs, self._floats, num_warps=32) / 2000 * places
+        dram = self._dram()
         return Rates(
+            dram_queue_ns=self._queue_ns(dram["dram_read"], dram["write_back_us"]),
             clock_ghz=self._clock,
             launch_us=self._empty_us,
             next_launch_us=(five_us - self._empty_us) / 4,
@@ -46,7 +48,7 @@ class Calibration:
             **self._units(),
             **self._latencies(),
             **self._l2(),
-            **self._dram(),
+            **dram,
         )
 
     def _units(self) -> dict[str, float]:
@@ -57,7 +59,7 @@ class Calibration:
             "fp64": self._results(some.double(), "multiply-add"),
             "special": self._results(some.clone(), "special"),
             "tensor": self._products(128, 128, 64, warps=8, per_sm=2),
-            "warp_tensor": self._products(32, 64, 64, warps=2, per_sm=6),
+            "warp_tensor": self._products(32, 128, 64, warps=2, per_sm=4),
             # Random words of a table that L1 holds: 28 of its 128 lines in a request, on average.
             "l1_lines": 28
             / 32
@@ -73,15 +75,11 @@ class Calibration:
         # A block's load is as slow as the slowest of its lines, so four are timed together.
         l1_ns, four_ns = self._chase_ns("", 1, 1024), self._chase_ns("", 4, 1024)
         own_ns = 3 * _FMA_CLOCKS / self._clock  # the chain's arithmetic
-        four, many = (
-            self._chase_ns(".cg", n, len(self._zeros)) - self._chase_ns("", n, 1024)
-            for n in (4, 16)
-        )
+        dram_ns = self._chase_ns(".cg", 4, len(self._zeros)) - four_ns + l1_ns - own_ns
         return {
-            "dram_spread_ns": (many - four) / 2,
             "l1_ns": l1_ns - own_ns,
             "l2_ns": self._chase_ns(".cg", 4, 2048) - four_ns + l1_ns - own_ns,
-            "dram_ns": four + l1_ns - own_ns,
+            "dram_ns": dram_ns,
             "fence_ns": self._chase_ns("acq_rel", 1, 1024) - self._chase_ns("relaxed", 1, 1024),
             "shuffle_ns": self._step_ns("shuffle"),
             "special_ns": self._step_ns("special"),
@@ -121,6 +119,19 @@ class Calibration:
             rates[name] = _LARGE / 2 * (1 + (how == "copy")) / (longer - shorter) / 1e6
         return rates | {"write_back_us": max(0, 2 * shorter - longer)}
 
+    def _queue_ns(self, terabytes: float, write_back_us: float) -> float:
+        """Chains of loads, first alone and then so many that DRAM is about two thirds busy."""
+        turns, chains = (
+            509,
+            int(0.9 * terabytes * 1000 * self._chase_ns(".cg", 1, len(self._zeros)) / 512),
+        )
+        arguments = self._zeros, turns, 32, len(self._zeros) - 1, ".cg", 4
+        idle, busy = (
+            self._ns(probes.chase, count, *arguments, num_warps=4) for count in (1, chains)
+        )
+        load = (chains * turns * 512 / terabytes / 1000 + 1000 * write_back_us) / busy
+        return (busy - idle) / turns / load
+
     def _ns(self, kernel: Any, programs: int, *args: Any, **options: Any) -> float:
         """Beyond what an empty launch takes."""
         return 1000 * (
@@ -129,24 +140,13 @@ class Calibration:
 
     def _step_ns(self, unit: str, warps: int = 1) -> float:
         block = warps * WARP_SIZE
-        return (
-            self._ns(
-                probes.arithmetic,
-                1,
-                self._floats[:block].clone(),
-                256,
-                unit,
-                block,
-                num_warps=warps,
-            )
-            / 256
-            / _STEPS
-        )
+        arguments = self._floats[:block].clone(), _STEPS // 512, unit, 512, block
+        return self._ns(probes.arithmetic, 1, *arguments, num_warps=warps) / _STEPS
 
     def _results(self, x: torch.Tensor, unit: str) -> float:
         """Of one SM in one clock."""
-        ns = self._ns(probes.arithmetic, len(x) // 1024, x, 32, unit, 1024, num_warps=8)
-        return len(x) * 32 * _STEPS / ns / self._clock / self._card.sms
+        ns = self._ns(probes.arithmetic, len(x) // 1024, x, 32, unit, 64, 1024, num_warps=8)
+        return len(x) * 32 * 64 / ns / self._clock / self._card.sms
 
     def _products(self, m: int, n: int, k: int, warps: int, per_sm: int) -> float:
         halves = self._floats[: 2**16].half()  # random, since zeros draw less power and run faster

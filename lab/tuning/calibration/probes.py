@@ -2,7 +2,6 @@
 
 import triton
 import triton.language as tl
-from triton.language.extra import libdevice
 
 
 @triton.jit
@@ -22,19 +21,19 @@ def _step(x: tl.tensor, y: tl.tensor, UNIT: tl.constexpr) -> tl.tensor:
         x = tl.inline_asm_elementwise(text, "=f,f", [x], x.dtype, False, 1)
     elif UNIT == "barrier":
         x = tl.inline_asm_elementwise("bar.sync 0; mov.b32 $0, $1;", "=f,f", [x], x.dtype, False, 1)
-    elif UNIT == "round":
-        x = libdevice.rint(x + y)
     return x
 
 
 @triton.jit
-def arithmetic(x_ptr: tl.tensor, turns: tl.tensor, UNIT: tl.constexpr, BLOCK: tl.constexpr) -> None:
-    """64 steps a turn in every lane."""
+def arithmetic(
+    x_ptr: tl.tensor, turns: tl.tensor, UNIT: tl.constexpr, STEPS: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    """STEPS steps a turn in every lane."""
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x = tl.load(x_ptr + i)
     y = x + 1
     for _ in range(turns):
-        for _ in tl.static_range(64):
+        for _ in tl.static_range(STEPS):
             x = _step(x, y, UNIT)
     tl.store(x_ptr + i, x)
 
