@@ -82,7 +82,15 @@ def memory_sites(ttgir: str, ptx: str, warps: int) -> tuple[MemorySite, ...]:
             shape, layout, held = (), scalar_layout(warps), size
         for _ in range(min(held // size, len(queue) - 1)):
             queue.popleft()
-        sites.append(MemorySite(kind, _in_own_code(places), shape, layout, opcode, size))
+        shared = re.search(r"transposed = (\w+)", expand(text.rpartition(" -> ")[2]))
+        along_rows = (
+            layout is not None
+            and min(filter(None, (*layout.register_bits[:1], *layout.thread_bits[:1])), default=1)
+            == 1
+        )
+        transposes = len(shape) == 2 and shared is not None and (shared[1] == "true") == along_rows
+        place = _in_own_code(places)
+        sites.append(MemorySite(kind, place, shape, layout, opcode, size, transposes))
     return tuple(sites)
 
 

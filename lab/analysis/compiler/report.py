@@ -44,6 +44,7 @@ class MemorySite:
     layout: Layout | None  # None for a kind of layout that the lab cannot read
     instruction: str  # "ld.global.v4.b32"
     bytes_per_thread: int  # moved by one such instruction
+    transposes: bool = False  # it copies rows of global memory into columns of shared memory
 
 
 def format_waves(waves: float) -> str:

@@ -146,7 +146,10 @@ class _Router:
         # For each loop that is the source's: that one's line, and how far it is unrolled.
         self._loops: dict[int, tuple[int, int]] = {}
         for start, end in sorted(machine.loops.items()):
-            lines = {each.line for each in self._code[start : end + 1]}
+            body = self._code[start : end + 1]
+            if len(body) < 8 and any("TRYWAIT" in each.text for each in body):
+                continue  # it waits for the copy engine
+            lines = {each.line for each in body}
             header = activity.loops.get(self._code[end].line or 0)
             if header is None or (len(lines) == 1 and header not in lines):
                 continue  # it is inside a library function, or it never ran

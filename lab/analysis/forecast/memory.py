@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,6 +68,8 @@ def traffic_of(
         first, site = groups[key][0], sites.get(key)
         if site and site.layout:
             requests = requests_of(groups[key], site, len(sample.programs), rates.l1_lines)
+            if site.transposes:
+                requests = replace(requests, bank_turns=requests.count * rates.transposing_clocks)
         else:
             sectors, lines = flow.asked / SECTOR_BYTES, flow.asked / LINE_BYTES
             requests = Requests(lines / 4, sectors, lines, lines, sectors)
@@ -134,7 +136,7 @@ def _busiest(
         lambda: (Counter(), Counter())
     )
     for side, half in enumerate(halves):
-        for program in half[:4]:
+        for program in half:
             writes = [
                 touch
                 for touch in program.touches
@@ -147,7 +149,7 @@ def _busiest(
             for touch in (chosen := writes[:: -(-len(writes) // _QUEUES_READ) or 1]):
                 event = touch.event
                 sectors = queued(touch, sites[event.instruction])
-                weight = touch.weight * len(writes) / len(chosen) / len(half[:4])
+                weight = touch.weight * len(writes) / len(chosen) / len(half)
                 places = [(SLICE_BYTES, rates.slice_atomic_ns)]
                 places += [(SECTOR_BYTES, rates.float_atomic_ns)] * (
                     event.kind == "atomic" and "f" in event.element

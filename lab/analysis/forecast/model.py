@@ -22,6 +22,7 @@ _INSIDE_SM = ("arithmetic", "special functions", "tensor cores", "L1")
 SPILLING = 0.01  # of the instructions; a stack that is hardly touched is no spill
 _L1_BEYOND_SHARED = 28 * KIB  # an SM's memory that can never be shared memory
 _L1_USABLE = 0.6
+_CACHED_INSTRUCTIONS = 8192  # 128 KiB
 
 Lines = Counter[int]
 
@@ -34,6 +35,8 @@ class Demands:
     of_sm: Mapping[str, Lines]
     of_card: Mapping[str, Lines]
     alone: Lines  # its own time on an idle card
+    parts: float  # of it that move on their own
+    cold_ns: float  # for the first program to fetch its code
     slowing: float  # the share by which that grows when DRAM is fully busy
     traffic: Mapping[tuple[str, int], LineTraffic]
     queue: Queue
@@ -93,7 +96,8 @@ def _demands(
 
     clocks: dict[str, Lines] = defaultdict(Counter)
     spills: dict[str, Lines] = {"STL": Counter(), "LDL": Counter()}  # bytes
-    spill_runs = 0.0
+    spill_runs = barriers = 0.0
+    met = 0  # instructions that run at all
     for each, times in way.executed():
         use, line, times = units(each), each.line or 0, times * warps
         clocks["issue"][line] += times / SCHEDULERS
@@ -102,12 +106,19 @@ def _demands(
         clocks["link " + ("write" if each.name[:2] in ("ST", "RE", "AT") else "read")][line] += (
             times * use.link
         )
+        barriers += times / warps * (each.name == "BAR")
+        met += times > 0
         if each.name in spills:
             spills[each.name][line] += times * 4 * WARP_SIZE * width_in_words(each.text.split()[0])
             spill_runs += times
     clocks["fp32"].update({line: n / 2 for line, n in clocks["multiply"].items()})  # one unit
+    if met > _CACHED_INSTRUCTIONS:
+        clocks["fetch"] = _scaled(
+            clocks["issue"], SCHEDULERS / rates.fetched / min(warps, SCHEDULERS)
+        )
     busiest = max(
-        ("issue", "fp32", "multiply", "integer", "fp64"), key=lambda unit: clocks[unit].total()
+        ("issue", "fetch", "fp32", "multiply", "integer", "fp64"),
+        key=lambda unit: clocks[unit].total(),
     )
     link = max(clocks["link read"], clocks["link write"], key=Counter.total)
     of_sm = {
@@ -148,10 +159,13 @@ def _demands(
         "L2": max(reads, writes, key=Counter.total),
         "atomics": atomics,
     }
-    alone = _scaled(Timeline(units, rates, warps).clocks(way), 1 / rates.clock_ghz)
+    # In a loop with no barrier the warps drift apart, and overlap as separate programs would.
+    turns = max(sample.activity.turns.values(), default=0)
+    in_step = min(warps, SCHEDULERS) if turns > 8 and barriers < turns / 2 else warps
+    alone = _scaled(Timeline(units, rates, in_step).clocks(way), 1 / rates.clock_ghz)
     queued = replace(rates, dram_ns=rates.dram_ns + rates.dram_queue_ns)
     busy = Timeline(
-        Units(queued, way, traffic, warps, sample.products, Spills(missed, lost)), rates, warps
+        Units(queued, way, traffic, warps, sample.products, Spills(missed, lost)), rates, in_step
     ).clocks(way)
     issued = clocks["issue"].total() * SCHEDULERS
     return Demands(
@@ -159,6 +173,8 @@ def _demands(
         of_sm,
         of_card,
         alone,
+        warps / in_step,
+        rates.cold_start_ns + met * rates.cold_code_ns,
         busy.total() / rates.clock_ghz / alone.total() - 1,
         traffic,
         queue,
@@ -199,7 +215,7 @@ def launch_times(demands: Demands, rates: Rates) -> tuple[float, dict[str, float
             {name: count * ns / 1e3 for name, ns in _wave(demands, rates, programs).items()}
         )
     tail = demands.alone.total() * (demands.unevenness - 1) / 1e3
-    times.update({"latency": tail, "all": tail - rates.turnover_ns / 1e3})
+    times.update({"latency": tail, "all": tail + (demands.cold_ns - rates.turnover_ns) / 1e3})
     return times.pop("all"), dict(times)
 
 
@@ -213,7 +229,7 @@ def _wave(demands: Demands, rates: Rates, programs: int) -> dict[str, float]:
         for side in (True, False)
     )
     # A program's own turn at a unit of its SM is part of its latency already.
-    others = _soft_maximum(inside, SOFT) * (1 - on_sm**-SOFT) ** (1 / SOFT)
+    others = _soft_maximum(inside, SOFT) * (1 - (on_sm * demands.parts) ** -SOFT) ** (1 / SOFT)
     total = math.inf
     for _ in range(4):  # the busier DRAM is, the longer each load waits, which makes it less busy
         latency = rates.turnover_ns + demands.alone.total() * (

@@ -18,6 +18,8 @@ class Rates:
     clock_ghz: float
     launch_us: float  # an empty launch between two events
     next_launch_us: float  # each further one
+    cold_start_ns: float  # for a launch's first instructions and its arguments, from DRAM
+    cold_code_ns: float  # for each further instruction, the first time that it runs
     start_ns: float  # between two programs' starts on one SM
     turnover_ns: float  # from a program's end to the first instruction of the one in its place
 
@@ -29,8 +31,10 @@ class Rates:
     tensor: float
     warp_tensor: float  # by the older instructions, which small tiles get
     l1_lines: float  # of 128 bytes, looked up
+    fetched: float  # instructions, from code that is too long for the SM's caches
     sm_read_bytes: float  # from L2
     sm_write_bytes: float
+    transposing_clocks: float  # of L1, for a request that copies a row into a column
 
     # Latencies.
     l1_ns: float

@@ -93,9 +93,12 @@ def _surveyed(
     call: Call, sandbox: Sandbox, activity: Activity, done: Collection[int]
 ) -> tuple[Activity, float] | None:
     """The turns of a while loop differ widely, so count them in many more programs at once."""
-    plan = call.compiled.plan
+    plan, affordable = (
+        call.compiled.plan,
+        int(ENOUGH_EFFORT * len(done) / (2 * call.cost.lanes + 1)),
+    )
     # Not those that have run, which may have changed their own inputs.
-    others = spread(call.grid, len(done) + min(SURVEYED_PROGRAMS, plan.batch))
+    others = spread(call.grid, len(done) + min(SURVEYED_PROGRAMS, plan.batch, affordable))
     programs = np.setdiff1d(others, list(done))
     if len(programs) < USUAL_PROGRAMS:
         return None
@@ -168,7 +171,7 @@ class _Sampler(Observer):
         self.runs: dict[int, ProgramRun] = {}
         self.typical: list[int] = []
         self.loop_of: dict[Block, tuple[int, int]] = {}  # the depth and line of the innermost
-        self.has_skipped = self.has_while = False
+        self.has_skipped = self.has_while = self._has_atomics = False
         self._lanes = 0
         self._open: list[Loop] = []
         self._entering: Loop | None = None
@@ -186,6 +189,7 @@ class _Sampler(Observer):
         yield from neighbours(grid, first).values()
         for number in (each for each in others if each != first):
             is_even = len({self.runs[each].work for each in self.typical}) == 1
+            is_even &= not self._has_atomics  # it takes many to see where they meet
             enough = (
                 is_even and math.prod(grid) > MOST_PROGRAMS and len(self.typical) >= USUAL_PROGRAMS
             )
@@ -240,6 +244,7 @@ class _Sampler(Observer):
     def accessed(self, event: MemoryEvent) -> None:
         self._sandbox.accessed(event)
         self._lanes += event.lanes.size
+        self._has_atomics |= event.kind == "atomic" and event.lanes.size > 1
         skipped = 0
         if event.turn and (loop := self._open[len(event.turn) - 1]).trips == event.turn[-1] + 2:
             skipped = max(loop.trips - loop.notes, 0)

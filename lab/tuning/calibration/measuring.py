@@ -45,11 +45,29 @@ class Calibration:
             next_launch_us=(five_us - self._empty_us) / 4,
             start_ns=start_ns,
             turnover_ns=turnover_ns,
+            **self._code(),
             **self._units(),
             **self._latencies(),
             **self._l2(),
             **dram,
         )
+
+    def _code(self) -> dict[str, float]:
+        def straight_ns(programs: int, turns: int, instructions: int) -> float:
+            arguments = self._floats, turns, "64 multiply-adds", instructions // 64, WARP_SIZE
+            return self._ns(probes.arithmetic, programs, *arguments, num_warps=1)
+
+        # A second turn finds the code in the cache. Two and three, as one turn is compiled apart.
+        (short, short_3), (long, long_3) = (
+            [straight_ns(1, turns, size) for turns in (2, 3)] for size in (64, 2048)
+        )
+        first_short, first_long = 3 * short - 2 * short_3, 3 * long - 2 * long_3
+        programs, instructions = 64 * self._card.sms, 2**14
+        return {
+            "cold_start_ns": max(0, first_short - self._chase_ns(".cg", 1, len(self._zeros))),
+            "cold_code_ns": max(0, first_long - first_short) / (2048 - 64),
+            "fetched": 64 * 2 * instructions / straight_ns(programs, 2, instructions) / self._clock,
+        }
 
     def _units(self) -> dict[str, float]:
         some = self._floats[: 8 * self._card.sms * 1024]
@@ -67,6 +85,11 @@ class Calibration:
             / self._clock
             * 1000
             / self._traffic("", 1, 1, 16 * 1024, 2**26, turns=64),
+            "transposing_clocks": self._ns(
+                probes.transposing, 4 * self._card.sms, self._floats, 256
+            )
+            * self._clock
+            / (4 * 256 * 64),
             "sm_read_bytes": self._one_sm(".cg"),
             "sm_write_bytes": self._one_sm("store"),
         }

@@ -14,6 +14,9 @@ def _step(x: tl.tensor, y: tl.tensor, UNIT: tl.constexpr) -> tl.tensor:
     """One instruction of a unit, which depends on the one before."""
     if UNIT == "multiply-add":
         x = x * y + y
+    elif UNIT == "64 multiply-adds":
+        text: tl.constexpr = "fma.rn.f32 $0, $1, $2, $2;" + 63 * "fma.rn.f32 $0, $0, $2, $2;"
+        x = tl.inline_asm_elementwise(text, "=f,f,f", [x, y], x.dtype, True, 1)
     elif UNIT == "special":
         x = tl.inline_asm_elementwise("ex2.approx.ftz.f32 $0, $1;", "=f,f", [x], x.dtype, True, 1)
     elif UNIT == "shuffle":
@@ -49,6 +52,16 @@ def products(
     for _ in range(turns):
         total = tl.dot(a, b, total)
     tl.store(x_ptr + rows * N + cols, total, mask=total == 0.12345)
+
+
+@triton.jit
+def transposing(x_ptr: tl.tensor, turns: tl.tensor) -> None:
+    """Tensor cores want fp32 factors with the depth side by side, which a row-major B lacks."""
+    rows, depth = tl.arange(0, 64), tl.arange(0, 32)
+    a, total = tl.load(x_ptr + rows[:, None] * 32 + depth), tl.zeros([64, 64], tl.float32)
+    for turn in range(turns):
+        total = tl.dot(a, tl.load(x_ptr + (turn % 64 * 32 + depth[:, None]) * 4096 + rows), total)
+    tl.store(x_ptr + rows[:, None] * 64 + rows, total, mask=total == 0.12345)
 
 
 @triton.jit
