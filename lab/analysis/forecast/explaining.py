@@ -9,7 +9,6 @@ from lab.analysis.forecast.results import LineShare, ResourceBound
 _LINES_NAMED = 3
 _UNITS = {
     "issue": "an SM issues only four a clock",
-    "fetch": "the code is too long for the instruction cache",
     "fp32": "the SM's fp32 units are the busiest",
     "multiply": "the SM's integer multipliers are the busiest",
     "integer": "the SM's units for integers and comparisons are the busiest",

@@ -2,8 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lab.analysis.compiler.reporting import card_under, report_on
@@ -17,6 +18,7 @@ from lab.analysis.sampling.sandbox import Sandbox, TorchOp
 from lab.executor import Bound, Call, Fault, Observer, accepting_cuda, executing, launch_bound
 from lab.executor.cards import Card, current_card, using_card
 from lab.executor.internals.functions import is_kernel
+from lab.executor.internals.launchers import run_config
 
 MAX_LAUNCHES = 2000
 # The range, as factors of the time. It is narrow where one well-measured rate decides.
@@ -52,10 +54,14 @@ def forecast(
 
 def launch_us(kernel: Any, grid: tuple[int, int, int], bound: Bound) -> float:
     """The forecast of one launch on the current card, or NaN if there can be none."""
+    return _us_of(partial(launch_bound, kernel, grid, bound))
+
+
+def _us_of(launch: Callable[[], object]) -> float:
     try:
         forecaster = _Forecaster()
         with forecaster.listening():
-            launch_bound(kernel, grid, bound)
+            launch()
         return forecaster.result().us
     except ValueError:
         return math.nan
@@ -67,6 +73,7 @@ class _Forecaster(Observer):
         self.sandbox = Sandbox(self._torch_op)
         self._launches: list[LaunchForecast] = []
         self._torch_ops: list[LaunchForecast] = []
+        self._choice: tuple[str, ...] = ()  # what an autotuner chose for the next launch
         self._warm: list[object] = []  # the storages that the last launch left in L2
 
     @contextlib.contextmanager
@@ -96,6 +103,20 @@ class _Forecaster(Observer):
     def chosen(self, call: Call) -> Sequence[Any]:
         return ()  # the sample has run
 
+    def tuning(
+        self, tuner: Any, configs: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[Any]:
+        """On a GPU the autotuner would take the fastest config."""
+        if len(configs) == 1:
+            return configs
+        times = [_us_of(partial(run_config, tuner, config, args, kwargs)) for config in configs]
+        _, best = min((math.inf if math.isnan(us) else us, at) for at, us in enumerate(times))
+        knobs = ", ".join(f"{name}={value}" for name, value in configs[best].all_kwargs().items())
+        self._choice = (
+            f"The autotuner is taken to choose {knobs}, the best of {len(configs)} by forecast.",
+        )
+        return [configs[best]]
+
     def passed_through(self, name: str) -> None:
         raise Unforecastable(
             f"{name} is launched on GPU tensors that are not among the arguments; pass them in"
@@ -112,7 +133,7 @@ class _Forecaster(Observer):
         demands, fixed = demands_of(sample, report, self._rates, self._warm), self._fixed_us()
         us, times = launch_times(demands, self._rates)
         bounds = bounds_of(demands, times, report)
-        assumptions = self._assumptions(call, sample, origins)
+        assumptions, self._choice = self._choice + self._assumptions(call, sample, origins), ()
         fits = sum(len(buffer.bytes) for buffer in call.memory.buffers) < self._rates.l2_bytes
         self._warm = [buffer.storage for buffer in call.memory.buffers if fits]
         is_steady = bounds[0].name in _STEADY_LIMITS and bounds[0].us > 0.93 * us and us > 4 * fixed

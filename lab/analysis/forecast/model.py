@@ -17,12 +17,11 @@ from lab.executor.cards import KIB, WARP_SIZE
 
 # The powers of the two soft maxima. An SM's units get in each other's way, since each warp needs
 # them in turn. The rest of the card works from queues, and so overlaps almost perfectly.
-SOFT, HARD = 3, 8
+SOFT, HARD = 2.5, 6
 _INSIDE_SM = ("arithmetic", "special functions", "tensor cores", "L1")
 SPILLING = 0.01  # of the instructions; a stack that is hardly touched is no spill
 _L1_BEYOND_SHARED = 28 * KIB  # an SM's memory that can never be shared memory
 _L1_USABLE = 0.6
-_CACHED_INSTRUCTIONS = 8192  # 128 KiB
 
 Lines = Counter[int]
 
@@ -112,12 +111,8 @@ def _demands(
             spills[each.name][line] += times * 4 * WARP_SIZE * width_in_words(each.text.split()[0])
             spill_runs += times
     clocks["fp32"].update({line: n / 2 for line, n in clocks["multiply"].items()})  # one unit
-    if met > _CACHED_INSTRUCTIONS:
-        clocks["fetch"] = _scaled(
-            clocks["issue"], SCHEDULERS / rates.fetched / min(warps, SCHEDULERS)
-        )
     busiest = max(
-        ("issue", "fetch", "fp32", "multiply", "integer", "fp64"),
+        ("issue", "fp32", "multiply", "integer", "fp64"),
         key=lambda unit: clocks[unit].total(),
     )
     link = max(clocks["link read"], clocks["link write"], key=Counter.total)

@@ -31,7 +31,6 @@ class Rates:
     tensor: float
     warp_tensor: float  # by the older instructions, which small tiles get
     l1_lines: float  # of 128 bytes, looked up
-    fetched: float  # instructions, from code that is too long for the SM's caches
     sm_read_bytes: float  # from L2
     sm_write_bytes: float
     transposing_clocks: float  # of L1, for a request that copies a row into a column

@@ -10,7 +10,6 @@ import numpy as np
 from lab.analysis.coalescing import (
     IDLE,
     SECTOR_BYTES,
-    compiled_forms,
     count_distinct,
     request_lanes,
     sectors_of,
@@ -18,6 +17,7 @@ from lab.analysis.coalescing import (
 from lab.analysis.compiler.report import MemorySite, Report
 from lab.analysis.forecast.sample import ProgramRun, Touch
 from lab.analysis.tracing.launch_log import access_of
+from lab.analysis.tracing.reruns import compiled_forms
 
 LINE_BYTES = 128
 SLICE_BYTES = 512  # neighbouring bytes that one slice of L2 serves

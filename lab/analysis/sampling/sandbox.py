@@ -21,6 +21,7 @@ MOST_FLOATS, MOST_INTEGERS = 1 << 20, 1 << 23
 NEW_MEMORY = "new memory"  # the origin of what torch.empty gives
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
+_EMPTY_LIKE = torch.ops.aten.empty_like.default._op_dk
 _ALLOCATORS = ("empty", "new_empty")
 _CONSTANTS = {"zeros": 0, "new_zeros": 0, "zeros_like": 0, "ones": 1, "new_ones": 1, "ones_like": 1}
 _FILLS = ("full", "new_full", "full_like")  # their value is their last argument
@@ -201,6 +202,8 @@ def _shapes(op: Any, args: Any, kwargs: Any) -> Any:
     args, kwargs = tree_map_only(torch.Tensor, bare, (args, kwargs))
     if any(each.name == "device" and each.kwarg_only for each in op._schema.arguments):
         kwargs = {**kwargs, "device": _META}
+    if op.overloadpacket.__name__.endswith("_like"):  # torch's own meta kernel would import sympy
+        return _EMPTY_LIKE(torch.DispatchKey.CompositeExplicitAutograd, args[0], **kwargs)
     try:
         return op(*args, **kwargs)
     except RuntimeError:

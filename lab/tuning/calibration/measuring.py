@@ -53,20 +53,18 @@ class Calibration:
         )
 
     def _code(self) -> dict[str, float]:
-        def straight_ns(programs: int, turns: int, instructions: int) -> float:
+        def straight_ns(turns: int, instructions: int) -> float:
             arguments = self._floats, turns, "64 multiply-adds", instructions // 64, WARP_SIZE
-            return self._ns(probes.arithmetic, programs, *arguments, num_warps=1)
+            return self._ns(probes.arithmetic, 1, *arguments, num_warps=1)
 
         # A second turn finds the code in the cache. Two and three, as one turn is compiled apart.
         (short, short_3), (long, long_3) = (
-            [straight_ns(1, turns, size) for turns in (2, 3)] for size in (64, 2048)
+            [straight_ns(turns, size) for turns in (2, 3)] for size in (64, 2048)
         )
         first_short, first_long = 3 * short - 2 * short_3, 3 * long - 2 * long_3
-        programs, instructions = 64 * self._card.sms, 2**14
         return {
             "cold_start_ns": max(0, first_short - self._chase_ns(".cg", 1, len(self._zeros))),
             "cold_code_ns": max(0, first_long - first_short) / (2048 - 64),
-            "fetched": 64 * 2 * instructions / straight_ns(programs, 2, instructions) / self._clock,
         }
 
     def _units(self) -> dict[str, float]:
@@ -143,11 +141,10 @@ class Calibration:
         return rates | {"write_back_us": max(0, 2 * shorter - longer)}
 
     def _queue_ns(self, terabytes: float, write_back_us: float) -> float:
-        """Chains of loads, first alone and then so many that DRAM is about two thirds busy."""
-        turns, chains = (
-            509,
-            int(0.9 * terabytes * 1000 * self._chase_ns(".cg", 1, len(self._zeros)) / 512),
-        )
+        """Chains of loads, first alone and then so many that DRAM is at least half busy."""
+        fitting = self._card.sms * self._card.warps_per_sm // 4
+        in_flight = 900 * terabytes * self._chase_ns(".cg", 1, len(self._zeros))
+        turns, chains = 509, min(fitting, int(in_flight / 512))
         arguments = self._zeros, turns, 32, len(self._zeros) - 1, ".cg", 4
         idle, busy = (
             self._ns(probes.chase, count, *arguments, num_warps=4) for count in (1, chains)
