@@ -6,7 +6,6 @@ step aside: it yields whether it is stuck, that is, whether its last turn change
 """
 
 import functools
-import sys
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,14 +20,14 @@ from lab.executor.faults import Fault, unsupported
 from lab.executor.following import deciding, run_followed
 from lab.executor.formats import spread, unsigned
 from lab.executor.frames import Batch, Frame, Held, Run, Suspect, plain, reunite, take_rows
-from lab.executor.ir import ENTRY, Cost, Op, Region
+from lab.executor.ir import ENTRY, Cost, Op, Region, walk
 from lab.executor.offsets import Value, dense
 from lab.executor.reductions import COMBINING_OPS, leaving_out
+from lab.executor.skipping import LAST_TURNS, ahead, counted_turns, numbers, turns_to_wrap
 
 # What a waiting program yields: the fault to raise if nobody can free it, or None if not stuck.
 Running = Generator[Fault | None, None, Sequence[Held]]
 
-LAST_TURNS = 2  # of a sampled loop, where its masks and its largest offsets are
 PROBE_EVERY = 32  # turns between looks at whether a while loop still changes anything
 
 
@@ -184,10 +183,6 @@ class _Looping:
         return reunite(self.left, len(self.outer.programs))
 
 
-def _numbers(x: Held) -> np.ndarray:
-    return dense(plain(x))
-
-
 def _for(frame: Frame, op: Op, *operands: Held) -> Running:
     start, stop, step = (deciding(frame, op, bound) for bound in operands[:3])
     view = unsigned if "unsignedCmp" in op.attributes else np.asarray
@@ -215,52 +210,28 @@ def _for(frame: Frame, op: Op, *operands: Held) -> Running:
     most_turns, earlier = frame.batch.run.observer.most_turns, values
     skip_at = first_skip = most_turns - LAST_TURNS if most_turns else None
     while kept := looping.keep(
-        view(_numbers(values[0])) < view(_numbers(looping.frame[stop_name])), values
+        view(numbers(values[0])) < view(numbers(looping.frame[stop_name])), values
     ):
         looping.begin_turn()
         after = yield from run_region(looping.frame, op.regions[0], kept)
         looping.end_turn(kept[1:], after)
-        values = [_numbers(kept[0]) + _numbers(looping.frame[step_name]), *after]
+        values = [numbers(kept[0]) + numbers(looping.frame[step_name]), *after]
         if looping.turns == skip_at:
-            ahead = view(_numbers(looping.frame[stop_name])).astype(np.float64) - view(
-                _numbers(values[0])
+            remaining = view(numbers(looping.frame[stop_name])).astype(np.float64) - view(
+                numbers(values[0])
             )
-            left = np.ceil(ahead / view(_numbers(looping.frame[step_name]))).min()
+            left = np.ceil(remaining / view(numbers(looping.frame[step_name]))).min()
             skipped = max(int(left) - LAST_TURNS, 0)
             history = list(zip(earlier[1:], kept[1:], after, strict=True))
             # A carried offset must wrap in a turn that runs, where an observer can see it.
-            safe = min((_turns_to_wrap(*each) for each in history), default=skipped)
+            safe = min((turns_to_wrap(*each) for each in history), default=skipped)
             if safe < skipped and skip_at == first_skip:
                 skipped, skip_at = safe, looping.turns + safe + 3
-            counter = _numbers(values[0]) + (_numbers(values[0]) - _numbers(kept[0])) * skipped
-            values = [counter, *(_ahead(*each, skipped) for each in history)]
+            counter = numbers(values[0]) + (numbers(values[0]) - numbers(kept[0])) * skipped
+            values = [counter, *(ahead(*each, skipped) for each in history)]
             looping.turns += skipped
         earlier = kept
     return looping.results()[1:]
-
-
-def _even_step(first: Held, second: Held, third: Held) -> np.ndarray | None:
-    """Of a counter or a pointer, in three turns running; None for any other value."""
-    if _numbers(third).dtype.kind != "i" or len(plain(first)) not in (1, len(plain(third))):
-        return None
-    step = _numbers(third) - _numbers(second)
-    return step if every(step == _numbers(second) - _numbers(first)) else None
-
-
-def _turns_to_wrap(first: Held, second: Held, third: Held) -> int:
-    step = _even_step(first, second, third)
-    if step is None or step.dtype != np.int32:
-        return sys.maxsize
-    room = np.where(step < 0, -(2**31), 2**31 - 1) - _numbers(third)
-    return int(np.where(step == 0, sys.maxsize, room // np.where(step == 0, 1, step)).min())
-
-
-def _ahead(first: Held, second: Held, third: Held, turns: int) -> Held:
-    """Carry a counter or a pointer that moves evenly over skipped turns. Any other value stays."""
-    if (step := _even_step(first, second, third)) is None:
-        return third
-    moved = _numbers(third) + (step.astype(np.int64) * turns).astype(step.dtype)
-    return Suspect(moved, third.marks) if isinstance(third, Suspect) else moved
 
 
 def _while(frame: Frame, op: Op, *carried: Held) -> Running:
@@ -268,6 +239,7 @@ def _while(frame: Frame, op: Op, *carried: Held) -> Running:
     memory, looping = frame.batch.run.call.memory, _Looping(frame, op, None)
     looping.begin_turn()
     before_test = memory.changes
+    recent: list[Sequence[Held]] = []
     going, *values = yield from run_region(frame, test, carried)
     while (before := looping.keep(deciding(looping.frame, op, going), values)) is not None:
         probing = op.polls or looping.turns % PROBE_EVERY == PROBE_EVERY - 1
@@ -275,11 +247,14 @@ def _while(frame: Frame, op: Op, *carried: Held) -> Running:
         memory.watchers += probing
         after = yield from run_region(looping.frame, body, before)
         looping.end_turn(before, after)
+        recent = [*recent[-2:], after]
+        if looping.turns == frame.batch.run.observer.most_while_turns and not op.polls:
+            after = _past_counted_turns(looping, test, recent)
         looping.begin_turn()
         before_test = memory.changes
         going, *values = yield from run_region(looping.frame, test, after)
         memory.watchers -= probing
-        if probing and every(_numbers(going)):
+        if probing and every(numbers(going)):
             stuck = memory.changes == changes and all(map(_identical, before, values))
             fault = _stuck(looping.frame, op) if stuck else None
             if op.polls:
@@ -293,8 +268,25 @@ def _while(frame: Frame, op: Op, *carried: Held) -> Running:
     return looping.results()
 
 
+def _past_counted_turns(
+    looping: _Looping, test: Region, recent: list[Sequence[Held]]
+) -> Sequence[Held]:
+    def goes_on(values: list[Held]) -> bool:
+        try:
+            next(run_region(looping.frame, test, values))
+        except StopIteration as end:
+            return every(numbers(end.value[0]))
+        return False
+
+    history = list(zip(*recent, strict=True))
+    is_plain = all(op.compute or op.name == "condition" for op in walk(test))
+    skipped = counted_turns(history, goes_on) if is_plain else 0
+    looping.turns += skipped
+    return [ahead(*each, skipped) for each in history]
+
+
 def _identical(a: Held, b: Held) -> bool:
-    return a is b or every(unsigned(_numbers(a)) == unsigned(_numbers(b)))
+    return a is b or every(unsigned(numbers(a)) == unsigned(numbers(b)))
 
 
 def _stuck(frame: Frame, op: Op) -> Fault:

@@ -95,6 +95,8 @@ class Observer:
 
     # If set, a for loop runs about this many turns, its first and its last two, and skips the rest.
     most_turns: int | None = None
+    # Likewise for a while loop that a counter ends, in a batch of one program.
+    most_while_turns: int | None = None
     # By an op's name, who is shown a following.Computation each time that such an op has run.
     watchers: Mapping[str, Sequence[Callable[..., None]]] = {}
 

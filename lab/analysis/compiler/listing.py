@@ -34,13 +34,14 @@ POINTERS = re.compile(
 class Instruction(NamedTuple):
     text: str
     places: tuple[Place, ...]  # where it is written, then each call that led there
+    cited: int = 0  # the line that the machine code will give for the first of those, if another
 
 
 def source_lines(ttgir: str, ptx: str, sources: Sequence[Source]) -> tuple[SourceLine, ...]:
     """Each line of `sources` that produced code. A library's functions count for their caller."""
     produced: dict[tuple[str, int], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for column, instructions in enumerate((ttgir_instructions(ttgir), ptx_instructions(ptx))):
-        for text, places in instructions:
+        for text, places, _ in instructions:
             if places:
                 produced[_in_own_code(places)[:2]][column].append(text)
     return tuple(
@@ -67,7 +68,7 @@ def memory_sites(ttgir: str, ptx: str, warps: int) -> tuple[MemorySite, ...]:
             emitted[access_kind, places[: depth + 1]].append((opcode, size))
 
     sites = []
-    for text, places in ttgir_instructions(ttgir):
+    for text, places, _ in ttgir_instructions(ttgir):
         kind = TTGIR_KINDS.get(re.sub(r"^%[^=]* = ", "", text).partition(" ")[0])
         # The PTX does not always name all of a helper's callers.
         queue = kind and (emitted.get((kind, places)) or emitted.get((kind, places[:1])))
@@ -113,11 +114,13 @@ def ptx_instructions(ptx: str) -> Iterator[Instruction]:
     files |= {Path(file).name: file for file in files.values()}
     chains: dict[Place, tuple[Place, ...]] = {}
     places: tuple[Place, ...] = ()
-    inline = False
+    inline, cited = False, 0
     for line in map(str.strip, ptx.partition(".section")[0].splitlines()):
         if line.endswith("inline asm"):
-            inline = "begin" in line
-        elif line.startswith(".loc\t") and not inline:  # inside, LLVM counts the assembly's lines
+            inline, cited = "begin" in line, 0
+        elif line.startswith(".loc\t") and inline:  # LLVM adds on the assembly's own lines
+            cited = int(line.split()[2])
+        elif line.startswith(".loc\t"):
             # Triton 3.9 names the nearest caller by its file's number; 3.6, all in a comment.
             code, _, comment = line.partition("//")
             named = re.findall(r"(\d+) (\d+) (\d+)", code)
@@ -127,23 +130,35 @@ def ptx_instructions(ptx: str) -> Iterator[Instruction]:
                 callers = list(chains.get(callers[0], callers[:1]))
             places = chains[here] = (here, *callers)
         elif ";" in line and not line.startswith((".", "//")):
-            yield Instruction(" ".join(line.partition("//")[0].split()), places)
+            yield Instruction(" ".join(line.partition("//")[0].split()), places, cited)
 
 
-def ptx_loops(ptx: str) -> list[tuple[int, list[str]]]:
-    """For each loop, the source line of its jump back, and its opcodes."""
+def cited_accesses(ptx: str) -> dict[tuple[AccessKind, Place], Place]:
+    """The true place of each access that the machine code will put on another line."""
+    return {
+        (PTX_KINDS[family], Place(places[0].file, cited, 0)): _in_own_code(places)
+        for text, places, cited in ptx_instructions(ptx)
+        if cited
+        and places
+        and (family := re.sub(r"^@\S+ ", "", text).partition(".")[0]) in PTX_KINDS
+        and ".global" in text
+    }
+
+
+def ptx_loops(ptx: str) -> list[tuple[Place, list[str]]]:
+    """For each loop, the place of its jump back, and its opcodes."""
     labelled = re.sub(r"^(\$L__BB\w+):.*", r"\1:;", ptx, flags=re.MULTILINE)
     starts: dict[str, int] = {}
     opcodes: list[str] = []
     loops = []
-    for text, places in ptx_instructions(labelled):
+    for text, places, _ in ptx_instructions(labelled):
         opcode, _, operands = re.sub(r"^@\S+ ", "", text).partition(" ")
         if text.startswith("$"):
             starts[text.rstrip(":;")] = len(opcodes)
             continue
         opcodes.append(opcode)
         if opcode.startswith("bra") and places and (label := operands.rstrip(";")) in starts:
-            loops.append((_in_own_code(places).line, opcodes[starts[label] :]))
+            loops.append((_in_own_code(places), opcodes[starts[label] :]))
     return loops
 
 
@@ -153,7 +168,7 @@ def _in_own_code(places: tuple[Place, ...]) -> Place:
 
 def _global_accesses(ptx: str) -> Iterator[tuple[AccessKind, tuple[Place, ...], str, int]]:
     """Each access's kind, places, opcode, and the bytes that it moves per thread."""
-    for text, places in ptx_instructions(ptx):
+    for text, places, _ in ptx_instructions(ptx):
         opcode = re.sub(r"^@\S+ ", "", text).partition(" ")[0]
         family, *parts = opcode.split(".")
         if family not in PTX_KINDS or "global" not in parts:

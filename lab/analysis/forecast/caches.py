@@ -240,6 +240,7 @@ def _between(
         # L2 has to fetch a sector that leaves it only partly written.
         writers = crowd.programs / (total / reach.least) if not reach.is_regular else crowd.programs
         is_partial = footprint.live_bytes * writers < 0.75 * reach.least * firsts[key] / reach.own
+        is_filled = (is_partial or footprint.has_atomics) and (key[0], False) not in prints
         for instruction in footprint.instructions:
             flow = found[instruction]
             fetched = (flow.first * moved / total + flow.evicted) * reach.own / firsts[key]
@@ -248,7 +249,7 @@ def _between(
                 reach.is_regular and total > 4 * in_use,
             )
             flow.dram_written = fetched * writes
-            flow.dram_read = fetched * (not writes or is_partial or footprint.has_atomics)
+            flow.dram_read = fetched * (not writes or is_filled)
             missed = flow.first * min(1, moved / in_use) + flow.evicted
             flow.waits_for_dram = min(1, missed / flow.past_l1) if flow.past_l1 else 0
             if not writes and instruction not in uncached:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from lab.analysis.compiler.report import Report
-from lab.analysis.forecast.model import SPILLING, Demands
+from lab.analysis.forecast.demands import Demands, Work
+from lab.analysis.forecast.lines import line_at
 from lab.analysis.forecast.results import LineShare, ResourceBound
 
 _LINES_NAMED = 3
@@ -17,25 +18,25 @@ _UNITS = {
 
 
 def bounds_of(
-    demands: Demands, times: Mapping[str, float], report: Report
+    work: Work, demands: Demands, times: Mapping[str, float], report: Report
 ) -> tuple[ResourceBound, ...]:
-    texts = {line.line: line.text.strip() for line in report.lines}
+    texts = {line_at(line.file, line.line): line.text.strip() for line in report.lines}
     by_line = {**demands.of_sm, **demands.of_card, "latency": demands.alone}
-    reasons = _reasons(demands, report)
+    reasons = _reasons(work, demands, report)
     bounds = []
     for name, us in sorted(times.items(), key=lambda item: -item[1]):
         lines = by_line[name]
         shares = (
-            LineShare(line, texts[line], ns / lines.total())
-            for line, ns in lines.most_common(_LINES_NAMED)
-            if line in texts and ns >= 0.05 * lines.total()
+            LineShare(line.number, texts[line], float(ns / lines.total()))
+            for line, ns in sorted(lines.items(), key=lambda item: -item[1])[:_LINES_NAMED]
+            if line in texts and ns > 0.05 * lines.total()
         )
         bounds += [ResourceBound(name, us, reasons[name], tuple(shares))] if us else []
     return tuple(bounds)
 
 
-def _reasons(demands: Demands, report: Report) -> dict[str, str]:
-    crowd, traffic, programs = demands.crowd, demands.traffic.items(), report.programs
+def _reasons(work: Work, demands: Demands, report: Report) -> dict[str, str]:
+    crowd, traffic, programs = demands.crowd, work.traffic.items(), report.programs
 
     def total(field: str, *kinds: str) -> float:
         chosen = (each for (kind, _), each in traffic if kind in kinds or not kinds)
@@ -43,10 +44,10 @@ def _reasons(demands: Demands, report: Report) -> dict[str, str]:
 
     waves = -(-programs // crowd.resident)
     busy = f"{programs} of the {crowd.sms} SMs" if programs < crowd.sms else "the SMs"
-    spills = " Spilled registers add to that." * (demands.spill_share > SPILLING)
+    spills = " Spilled registers add to that." * demands.is_spilling
     atomics = f"L2 carries out atomics on {_count(total('sectors', 'atomic'))} sectors."
     if demands.is_queued:
-        atomics = f"About {_count(demands.queue.operations)} writes take turns at one place in L2."
+        atomics = f"About {_count(work.queue.operations)} writes take turns at one place in L2."
     return {
         "DRAM": (
             f"It reads {amount(total('dram_read'))} from DRAM and writes "

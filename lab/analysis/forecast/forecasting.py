@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from lab.analysis.compiler.reporting import card_under, report_on
+from lab.analysis.forecast.demands import demands_of, dram_us, work_of
 from lab.analysis.forecast.explaining import amount, bounds_of
-from lab.analysis.forecast.model import demands_of, dram_us, launch_times
+from lab.analysis.forecast.model import launch_times
 from lab.analysis.forecast.rates import rates_of
 from lab.analysis.forecast.results import Forecast, LaunchForecast, ResourceBound
 from lab.analysis.forecast.sample import Sample, sample_launch
@@ -130,24 +131,26 @@ class _Forecaster(Observer):
             )
         origins = {buffer.name: self.sandbox.origin(buffer) for buffer in call.memory.buffers}
         sample = sample_launch(call, self.sandbox)
-        demands, fixed = demands_of(sample, report, self._rates, self._warm), self._fixed_us()
+        work, crowd = work_of(sample, report, self._rates, self._warm)
+        demands, fixed = demands_of(work, crowd, self._rates), self._fixed_us()
         us, times = launch_times(demands, self._rates)
-        bounds = bounds_of(demands, times, report)
+        bounds = bounds_of(work, demands, times, report)
         assumptions, self._choice = self._choice + self._assumptions(call, sample, origins), ()
         fits = sum(len(buffer.bytes) for buffer in call.memory.buffers) < self._rates.l2_bytes
         self._warm = [buffer.storage for buffer in call.memory.buffers if fits]
+        is_scattered = any(
+            each.dram_scattered > 0.3 * each.dram_read
+            for each in work.traffic.values()
+            if each.dram_read
+        )
         is_steady = bounds[0].name in _STEADY_LIMITS and bounds[0].us > 0.93 * us and us > 4 * fixed
         spread = (
-            _WIDE
-            if sample.cut_short
-            else _NARROW
-            if is_steady and not demands.is_irregular
-            else _USUAL
+            _WIDE if sample.cut_short else _NARROW if is_steady and not is_scattered else _USUAL
         )
         launch = self._step(report.name, call.grid, fixed + us, fixed, bounds, spread)
         return replace(
             launch,
-            suggestions=suggestions_for(demands, report, self._rates, fixed),
+            suggestions=suggestions_for(work, demands, report, self._rates, fixed),
             assumptions=assumptions,
         )
 

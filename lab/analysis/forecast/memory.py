@@ -9,6 +9,7 @@ import numpy as np
 from lab.analysis.coalescing import SECTOR_BYTES
 from lab.analysis.compiler.report import MemorySite, Report
 from lab.analysis.forecast.caches import Crowd, Flow, flows
+from lab.analysis.forecast.lines import NOWHERE, Line, line_at, line_of
 from lab.analysis.forecast.rates import Rates
 from lab.analysis.forecast.requests import (
     LINE_BYTES,
@@ -46,24 +47,31 @@ class LineTraffic:
         return rates.l1_ns + beyond_l1 + self.waits_for_dram * (rates.dram_ns - rates.l2_ns)
 
 
+Traffic = dict[tuple[str, Line], LineTraffic]  # by the kind of access and its line
+
+
 @dataclass(frozen=True)
 class Queue:
     """The busiest place in L2, where the writes of all programs take turns."""
 
     ns: float = 0
     operations: float = 0
-    line: int = 0
+    line: Line = NOWHERE
 
 
 def traffic_of(
     sample: Sample, report: Report, crowd: Crowd, rates: Rates, warm: Collection[object]
-) -> tuple[dict[tuple[str, int], LineTraffic], Queue]:
+) -> tuple[Traffic, Queue]:
     groups, sites = by_instruction(sample.programs), compiled_sites(sample.programs, report)
     # An access with no compiled form was dropped, unless the copy engine makes it.
-    copied = {line.line for line in report.lines if any("async_tma" in op for op in line.ttgir)}
+    copied = {
+        line_at(line.file, line.line)
+        for line in report.lines
+        if any("async_tma" in op for op in line.ttgir)
+    }
     moving = {key for key, (first, *_) in groups.items() if key in sites or _line(first) in copied}
     uncached = {key for key in moving if key not in sites or _passes_l1(sites[key])}
-    traffic: dict[tuple[str, int], LineTraffic] = defaultdict(LineTraffic)
+    traffic: Traffic = defaultdict(LineTraffic)
     for key, flow in flows(sample, crowd, moving, uncached, warm).items():
         first, site = groups[key][0], sites.get(key)
         if site and site.layout:
@@ -84,8 +92,8 @@ def traffic_of(
     return dict(traffic), _busiest(sample, sites, crowd, rates)
 
 
-def _line(touch: Touch) -> int:
-    return touch.event.site.line if touch.event.site else 0
+def _line(touch: Touch) -> Line:
+    return line_of(touch.event.site)
 
 
 def _passes_l1(site: MemorySite) -> bool:
@@ -132,7 +140,7 @@ def _busiest(
     """A place is hot if programs from all over the grid write there, so take two halves' lesser."""
     halves = sample.programs[0::2], sample.programs[1::2]
     # By tensor, line, the bytes of a place and the time of a turn there: each half's turns at each.
-    turns: dict[tuple[int, int, int, float], tuple[Counter[int], ...]] = defaultdict(
+    turns: dict[tuple[int, Line, int, float], tuple[Counter[int], ...]] = defaultdict(
         lambda: (Counter(), Counter())
     )
     for side, half in enumerate(halves):

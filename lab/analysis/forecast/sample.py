@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lab.analysis.forecast.machine_code import Activity
+from lab.analysis.forecast.lines import NOWHERE, Amounts, Line, line_of
+from lab.analysis.forecast.routing import Activity
 from lab.analysis.sampling.programs import neighbours, spread
 from lab.analysis.sampling.sandbox import Sandbox
 from lab.executor import Block, Call, Fault, Loop, MemoryEvent, Observer, run_programs
 
 # Effort is a count of the executor's steps, so that a busy machine gives the same forecast. A unit
 # takes about a nanosecond, the reading of the addresses included.
-ENOUGH_EFFORT, MOST_EFFORT = 100e6, 300e6
+ENOUGH_EFFORT, MOST_EFFORT = 100e6, 150e6
 USUAL_PROGRAMS, MOST_PROGRAMS, SURVEYED_PROGRAMS = 6, 48, 256
 _HEAVY_LANES = 4096  # a loop over blocks this large runs only a few turns
 
@@ -31,7 +32,7 @@ class ProgramRun:
     number: int
     touches: list[Touch] = field(default_factory=list)
     blocks: defaultdict[Block, float] = field(default_factory=lambda: defaultdict(float))
-    turns: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))  # by line
+    turns: Amounts = field(default_factory=Amounts)
 
     @property
     def work(self) -> float:
@@ -68,6 +69,7 @@ def sample_launch(call: Call, sandbox: Sandbox) -> Sample:
             sampler.run(number)
         except _OutOfEffort:
             cut_short = "A while loop is too long to run, so only its first turns are counted."
+            break
         except Fault as fault:
             if fault.kind != "runaway" or not call.compiled.plan.waits:
                 raise
@@ -110,7 +112,8 @@ def _surveyed(
     turns = {line: float(each.mean()) for line, each in survey.turns.items()}
     gains = {line: turns.get(line, 0) / before for line, before in activity.turns.items()}
     runs = {
-        line: n * gains.get(activity.loops.get(line, 0), 1) for line, n in activity.runs.items()
+        line: n * gains.get(activity.loops.get(line, NOWHERE), 1)
+        for line, n in activity.runs.items()
     }
     totals = 1 + sum(survey.turns.values(), np.zeros(len(programs)))
     return Activity(runs, activity.loops, turns), float(totals.max() / totals.mean())
@@ -120,7 +123,7 @@ class _Survey(Observer):
     def __init__(self, call: Call, sandbox: Sandbox, programs: np.ndarray) -> None:
         self._call, self._sandbox, self._programs = call, sandbox, programs
         self._most_effort = _effort(call) + MOST_EFFORT
-        self.turns: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(len(programs)))
+        self.turns: dict[Line, np.ndarray] = defaultdict(lambda: np.zeros(len(programs)))
 
     def chosen(self, call: Call) -> list[np.ndarray]:
         return [self._programs]
@@ -132,7 +135,7 @@ class _Survey(Observer):
         self, loop: Loop, turn: tuple[int, ...], programs: np.ndarray, *values: object
     ) -> None:
         if loop.site:
-            self.turns[loop.site.line][np.searchsorted(self._programs, programs)] += 1
+            self.turns[line_of(loop.site)][np.searchsorted(self._programs, programs)] += 1
         if _effort(self._call) > self._most_effort:
             raise _OutOfEffort
 
@@ -144,19 +147,19 @@ def _effort(call: Call) -> float:
     return 8000 * call.cost.ops + 2 * call.cost.lanes + call.cost.dot / 10
 
 
-def _lines(block: Block) -> set[int]:
-    return {op.site.line for op in block.ops if op.site and op.name != "constant"}
+def _lines(block: Block) -> set[Line]:
+    return {line_of(op.site) for op in block.ops if op.site and op.name != "constant"}
 
 
-def _activity(programs: list[ProgramRun], loop_of: dict[Block, tuple[int, int]]) -> Activity:
+def _activity(programs: list[ProgramRun], loop_of: dict[Block, tuple[int, Line]]) -> Activity:
     blocks: Counter[Block] = Counter()
-    turns: Counter[int] = Counter()
+    turns = Amounts()
     for program in programs:
         blocks.update(program.blocks)
-        turns.update(program.turns)
-    runs: dict[int, float] = {}
+        turns.add(program.turns)
+    runs: dict[Line, float] = {}
     loops = {}
-    for block in sorted(blocks, key=lambda block: loop_of.get(block, (0, 0))):
+    for block in sorted(blocks, key=lambda block: loop_of.get(block, (0, NOWHERE))):
         for line in _lines(block):
             runs[line] = max(runs.get(line, 0), blocks[block] / len(programs))
             if block in loop_of:
@@ -166,16 +169,19 @@ def _activity(programs: list[ProgramRun], loop_of: dict[Block, tuple[int, int]])
 
 
 class _Sampler(Observer):
+    most_while_turns = 32
+
     def __init__(self, call: Call, sandbox: Sandbox) -> None:
         self._call, self._sandbox = call, sandbox
         self.runs: dict[int, ProgramRun] = {}
         self.typical: list[int] = []
-        self.loop_of: dict[Block, tuple[int, int]] = {}  # the depth and line of the innermost
+        self.loop_of: dict[Block, tuple[int, Line]] = {}  # the depth and line of the innermost
         self.has_skipped = self.has_while = self._has_atomics = False
         self._lanes = 0
         self._open: list[Loop] = []
         self._entering: Loop | None = None
         self._depth = 0
+        self._last_turns: dict[Loop, int] = {}
 
     def programs(self) -> Iterator[int]:
         """More where they differ, and all of a small grid, for as long as the effort allows."""
@@ -204,7 +210,7 @@ class _Sampler(Observer):
 
     def run(self, number: int) -> None:
         self._program = self.runs[number] = ProgramRun(number)
-        self._most_effort = self._effort() + MOST_EFFORT / len(self.runs)
+        self._most_effort = self._effort() + MOST_EFFORT
         run_programs(self._call, self)
 
     def chosen(self, call: Call) -> list[np.ndarray]:
@@ -217,7 +223,6 @@ class _Sampler(Observer):
         )
         # Eight in the middle, so that a walk along a row enters a new sector as often as it should.
         self.most_turns = loop.notes = 5 if is_heavy else 11 if (loop.trips or 0) > 24 else 24
-        self.has_skipped |= (loop.trips or 0) > loop.notes
         self.has_while |= loop.trips is None
         if loop.trips is None or loop.trips > 0:
             self._entering = loop
@@ -228,7 +233,7 @@ class _Sampler(Observer):
             self._open[len(turn) - 1 :], self._entering = [self._entering], None
         self._program.blocks[block] += self._weight(turn)
         if turn and block not in self.loop_of and (site := self._open[len(turn) - 1].site):
-            self.loop_of[block] = len(turn), site.line
+            self.loop_of[block] = len(turn), line_of(site)
 
     def turned(
         self, loop: Loop, turn: tuple[int, ...], programs: np.ndarray, *values: object
@@ -237,7 +242,9 @@ class _Sampler(Observer):
             return  # it is inside a combining function
         self._depth = len(turn) - 1
         if loop.site:
-            self._program.turns[loop.site.line] += self._weight(turn)
+            self._program.turns[line_of(loop.site)] += self._weight(turn)
+        self.has_skipped |= self._stands_for(loop, turn[-1]) > 1
+        self._last_turns[loop] = turn[-1]
         if loop.trips is None and self._effort() > self._most_effort:
             raise _OutOfEffort
 
@@ -254,12 +261,14 @@ class _Sampler(Observer):
         """A forecast is not a run."""
 
     def _weight(self, turn: tuple[int, ...]) -> float:
-        """A loop's first turn and its last two stand for themselves, the others for the middle."""
-        weight = 1.0
-        for loop, number in zip(self._open, turn, strict=False):
-            if loop.trips and loop.trips > loop.notes and 0 < number < loop.trips - 2:
-                weight *= (loop.trips - 3) / (loop.notes - 3)
-        return weight
+        return math.prod(map(self._stands_for, self._open, turn))
+
+    def _stands_for(self, loop: Loop, turn: int) -> float:
+        """A for loop's first turn and last two stand for themselves, the others for the middle."""
+        if loop.trips is None:  # the turn after a gap stands for the gap
+            return max(1, turn - self._last_turns.get(loop, -1))
+        is_middle = loop.trips > loop.notes and 0 < turn < loop.trips - 2
+        return (loop.trips - 3) / (loop.notes - 3) if is_middle else 1
 
     def _effort(self) -> float:
         return _effort(self._call) + 60 * self._lanes

@@ -1,13 +1,15 @@
 """What to try. A gain is the model's time again, with the demands that the change leaves."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from lab.analysis.compiler.report import Report
-from lab.analysis.forecast.model import SPILLING, Demands, launch_times
+from lab.analysis.forecast.demands import Demands, Work, demands_of
+from lab.analysis.forecast.lines import Amounts, Line
+from lab.analysis.forecast.model import launch_times
 from lab.analysis.forecast.rates import Rates
 from lab.analysis.forecast.results import Suggestion
+from lab.analysis.forecast.units import SPILLS
 from lab.executor.cards import WARP_SIZE
 
 _WORTH_TRYING, _MOST_OFFERED = 1.1, 3
@@ -17,20 +19,20 @@ Change = tuple[str, str, Demands]  # the words, the view that shows the cause, a
 
 
 def suggestions_for(
-    demands: Demands, report: Report, rates: Rates, fixed_us: float
+    work: Work, demands: Demands, report: Report, rates: Rates, fixed_us: float
 ) -> tuple[Suggestion, ...]:
     now = fixed_us + launch_times(demands, rates)[0]
+    changes = *_to_accesses(work, demands, report), *_to_programs(work, demands, report, rates)
     found = [
         Suggestion(words, now / (fixed_us + launch_times(left, rates)[0]), view)
-        for changes in (_to_accesses, _to_programs)
-        for words, view, left in changes(demands, report)
+        for words, view, left in changes
     ]
     found.sort(key=lambda each: -each.gain)
     return tuple(each for each in found[:_MOST_OFFERED] if each.gain >= _WORTH_TRYING)
 
 
-def _to_accesses(demands: Demands, report: Report) -> Iterator[Change]:
-    traffic = demands.traffic
+def _to_accesses(work: Work, demands: Demands, report: Report) -> Iterator[Change]:
+    traffic = work.traffic
     needed = {
         line: each.needed / each.sectors
         for (_, line), each in traffic.items()
@@ -39,14 +41,14 @@ def _to_accesses(demands: Demands, report: Report) -> Iterator[Change]:
     if needed:
         worst = min(needed, key=needed.__getitem__)
         yield (
-            f"Coalesce line {worst}, which touches {1 / needed[worst]:.1f} times the sectors that "
-            "it needs.",
+            f"Coalesce line {worst.number}, which touches {1 / needed[worst]:.1f} times the "
+            "sectors that it needs.",
             "coalescing",
             _relieved(demands, _CACHES, needed),
         )
     if demands.is_queued:
         yield (
-            f"Combine values inside each program before line {demands.queue.line}, so that a "
+            f"Combine values inside each program before line {work.queue.line.number}, so that a "
             "tenth as many writes meet.",
             "contention",
             _relieved(demands, ["atomics"], 0.1),
@@ -56,27 +58,26 @@ def _to_accesses(demands: Demands, report: Report) -> Iterator[Change]:
         words = "Double the tile's sides, so that each loaded value serves twice the work."
         yield words, "reuse", _relieved(demands, _CACHES, 0.5)
     is_pipelined = "async_copy" in report.ttgir or "async_tma" in report.ttgir
-    if demands.of_sm["tensor cores"] and demands.has_loop and not is_pipelined:
+    if demands.of_sm["tensor cores"].total() and work.turns and not is_pipelined:
         words = "Set num_stages to 3 or 4, so that the next tiles load while these are multiplied."
         yield words, "compiler", _relieved(demands, ["latency"], dict.fromkeys(loads, 1 / 3))
 
 
-def _to_programs(demands: Demands, report: Report) -> Iterator[Change]:
+def _to_programs(work: Work, demands: Demands, report: Report, rates: Rates) -> Iterator[Change]:
     assert report.occupancy and report.warps
     crowd, occupancy, threads = demands.crowd, report.occupancy, report.warps * WARP_SIZE
-    if demands.spill_share > SPILLING:
+    if demands.is_spilling:
         words = "Stop the registers spilling, with more warps or a smaller block."
-        yield words, "compiler", demands.without_spills()
-    if threads > (useful := max(demands.widest_block, WARP_SIZE)):
+        unspilled = replace(work, route=work.route.without(SPILLS), stack_bytes=0)
+        yield words, "compiler", demands_of(unspilled, crowd, rates)
+    if threads > (useful := max(work.widest_block, WARP_SIZE)):
         yield (
-            f"Use fewer warps: {threads:,} threads share {demands.widest_block:,} lanes, and each "
+            f"Use fewer warps: {threads:,} threads share {work.widest_block:,} lanes, and each "
             "copy of a lane repeats its work.",
             "compiler",
             _relieved(demands, ["arithmetic", "special functions", "L1"], useful / threads),
         )
-    if demands.widest_block <= 2 * threads and (
-        demands.has_loop or crowd.programs > 4 * crowd.resident
-    ):
+    if work.widest_block <= 2 * threads and (work.turns or crowd.programs > 4 * crowd.resident):
         words = "Make the block four times as large, so that each wait brings in more data."
         yield words, "tiling", _relieved(demands, ["starting programs", "latency"], 0.25)
     if (parts := min(8, (room := crowd.sms * occupancy.programs_per_sm) // crowd.programs)) > 1:
@@ -97,14 +98,14 @@ def _to_programs(demands: Demands, report: Report) -> Iterator[Change]:
 
 
 def _relieved(
-    demands: Demands, names: Collection[str], factor: float | Mapping[int, float]
+    demands: Demands, names: Collection[str], factor: float | Mapping[Line, float]
 ) -> Demands:
     """The demands with those on some resources scaled, on every line or on some."""
 
-    def scaled(name: str, lines: Counter[int]) -> Counter[int]:
+    def scaled(name: str, lines: Amounts) -> Amounts:
         if name not in names:
             return lines
-        return Counter(
+        return Amounts(
             {
                 line: ns * (factor.get(line, 1) if isinstance(factor, Mapping) else factor)
                 for line, ns in lines.items()

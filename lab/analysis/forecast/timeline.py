@@ -6,37 +6,41 @@ The program's other warps are taken to move in step, so each instruction holds a
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 
+from lab.analysis.forecast.lines import NOWHERE, Amounts, Line
 from lab.analysis.forecast.machine_code import Instruction, Stretch
-from lab.analysis.forecast.rates import Rates
 from lab.analysis.forecast.units import SCHEDULERS, Units, Use
 
+Wait = tuple[float, Line]  # until which clock, and for which line's result
+
+_NOTHING = 0.0, NOWHERE
 _NO_SCOREBOARD = 7
 _SETTLING_TURNS = 6  # of a pipelined loop, both to fill the pipeline and to time it
 _LONG_BODY = 600  # instructions
 
 
 class Timeline:
-    def __init__(self, units: Units, rates: Rates, warps: int) -> None:
-        self._units, self._rates, self._warps = units, rates, warps
+    def __init__(self, units: Units, warps: int) -> None:
+        self._units, self._rates, self._warps = units, units.rates, warps
         self._abreast = math.ceil(warps / SCHEDULERS)
         self.now = 0.0
         self._free: defaultdict[str, float] = defaultdict(float)  # when each unit is
-        self._ready = [
-            (0.0, 0)
-        ] * 8  # when each scoreboard's results have come, and from which line
+        self._ready: list[Wait] = [_NOTHING] * 8  # by scoreboard
         # When each group of copies to shared memory, or of tensor products, is done.
-        self._groups: dict[str, list[tuple[float, int]]] = {
+        self._groups: dict[str, list[Wait]] = {
             "copies": [],
             "products": [],
             "tiles": [],
         }
-        self._latest = dict.fromkeys(self._groups, (0.0, 0))
+        self._last_copy: Wait = _NOTHING
 
-    def clocks(self, stretch: Stretch) -> Counter[int]:
-        """Its clocks, by the source line that they are spent on or waiting for."""
-        spent: Counter[int] = Counter()
+    def ns(self, route: Stretch) -> Amounts:
+        """By the source line that they are spent on, or waiting for."""
+        return self._clocks(route).times(1 / self._rates.clock_ghz)
+
+    def _clocks(self, stretch: Stretch) -> Amounts:
+        spent = Amounts()
         if stretch.times <= 0:
             return spent
         is_pipelined = len(stretch.steps) < _LONG_BODY and any(
@@ -46,26 +50,25 @@ class Timeline:
         first = min(math.ceil(stretch.times), _SETTLING_TURNS if is_pipelined else 1)
         for count, stands_for in (first, min(stretch.times, first)), (first, stretch.times - first):
             for _ in range(count if stands_for > 0 else 0):
-                for line, clocks in self._once(stretch).items():
-                    spent[line] += clocks * stands_for / count  # type: ignore[assignment]
+                spent.add(self._once(stretch), stands_for / count)
         return spent
 
-    def _once(self, stretch: Stretch) -> Counter[int]:
-        spent: Counter[int] = Counter()
+    def _once(self, stretch: Stretch) -> Amounts:
+        spent = Amounts()
         for step in stretch.steps:
             if isinstance(step, Stretch):
-                spent.update(self.clocks(step))
+                spent.add(self._clocks(step))
                 continue
             until, line = self._awaited(step)
             if until > self.now:
-                spent[line] += until - self.now  # type: ignore[assignment]
+                spent[line] += until - self.now
                 self.now = until
             before = self.now
             self._issue(step, self._units(step))
-            spent[step.line or 0] += self.now - before  # type: ignore[assignment]
+            spent[step.line] += self.now - before
         return spent
 
-    def _awaited(self, step: Instruction) -> tuple[float, int]:
+    def _awaited(self, step: Instruction) -> Wait:
         waits = (
             [self._ready[bit] for bit in range(6) if step.awaits >> bit & 1] if step.awaits else []
         )
@@ -77,8 +80,8 @@ class Timeline:
         elif "TRYWAIT" in step.text and self._groups["tiles"]:
             waits.append(self._groups["tiles"].pop(0))
         elif step.name == "EXIT" and not step.guarded:
-            waits.append((self._free["link"], step.line or 0))
-        return max(waits, default=(0.0, 0))
+            waits.append((self._free["link"], step.line))
+        return max(waits, default=_NOTHING)
 
     def _issue(self, step: Instruction, use: Use) -> None:
         done = self.now
@@ -92,17 +95,17 @@ class Timeline:
             if clocks:
                 self._free[unit] = max(self.now, self._free[unit]) + clocks * self._warps
                 done = max(done, self._free[unit] - min(clocks, 1))
-        result = done + use.latency, step.line or 0
+        result = done + use.latency, step.line
         if step.name == "LDGSTS":
-            self._latest["copies"] = max(self._latest["copies"], result)
+            self._last_copy = max(self._last_copy, result)
         elif step.name == "LDGDEPBAR":
-            self._groups["copies"].append(self._latest["copies"])
+            self._groups["copies"].append(self._last_copy)
         elif "gsb0" in step.text and "GMMA" in step.name:
             self._groups["products"].append((self._free["tensor"] + use.latency, result[1]))
         elif step.name == "UTMALDG":
-            self._groups["tiles"][-1:] = [max(result, *self._groups["tiles"][-1:], (0.0, 0))]
+            self._groups["tiles"][-1:] = [max(result, *self._groups["tiles"][-1:], _NOTHING)]
         elif step.name == "SYNCS" and "ARRIVE" in step.text and "A1T0" not in step.text:
-            self._groups["tiles"].append((self.now, 0))
+            self._groups["tiles"].append((self.now, NOWHERE))
         elif step.name == "BAR":
             # The probe has four warps, and each takes two clocks to arrive.
             self.now += self._rates.barrier_ns * self._rates.clock_ghz + 2 * (self._warps - 4)

@@ -1,22 +1,19 @@
 """Which unit of an SM each instruction occupies, for how long, and when its result comes."""
 
+import copy
 import re
-from collections import Counter
-from collections.abc import Mapping
+from collections import defaultdict
 from typing import NamedTuple
 
-from lab.analysis.forecast.machine_code import Instruction, Stretch
-from lab.analysis.forecast.memory import LineTraffic
+from lab.analysis.forecast.lines import Line
+from lab.analysis.forecast.machine_code import ACCESS_KINDS, Instruction, Stretch
+from lab.analysis.forecast.memory import Traffic
 from lab.analysis.forecast.rates import Rates
 from lab.executor.cards import WARP_SIZE
 
 SCHEDULERS = 4  # of an SM. Each issues one instruction a clock, and has its own arithmetic units
 
-ACCESS_KINDS = {
-    **dict.fromkeys(("LDG", "LD", "LDGSTS", "UTMALDG"), "load"),
-    **dict.fromkeys(("STG", "ST", "UTMASTG"), "store"),
-    **dict.fromkeys(("RED", "REDG", "ATOM", "ATOMG", "UTMAREDG"), "atomic"),
-}
+SPILLS = ("STL", "LDL")
 _UNITS = {
     **dict.fromkeys(("FFMA", "FMUL", "FADD"), "fp32"),
     **dict.fromkeys(("IMAD", "IDP", "HFMA2", "HADD2", "HMUL2"), "multiply"),
@@ -55,20 +52,25 @@ class Units:
         self,
         rates: Rates,
         route: Stretch,
-        traffic: Mapping[tuple[str, int], LineTraffic],
+        traffic: Traffic,
         warps: int,
         products: float,
         spills: Spills,
     ) -> None:
         """`products` is a program's arithmetic in tl.dot."""
-        self._rates, self._traffic, self._warps, self._spills = rates, traffic, warps, spills
-        self._known: dict[tuple[str, int | None], Use] = {}
-        self._runs: Counter[tuple[str, int | None]] = Counter()
+        self.rates, self._traffic, self._warps, self._spills = rates, traffic, warps, spills
+        self._known: dict[tuple[str, Line], Use] = {}
+        self._runs: dict[tuple[str, Line], float] = defaultdict(float)
         for each, times in route.executed():
             if kind := ACCESS_KINDS.get(each.name, "product" if each.name.endswith("MMA") else ""):
-                self._runs[kind, each.line] += times  # type: ignore[assignment]
+                self._runs[kind, each.line] += times
         runs = sum(times for (kind, _), times in self._runs.items() if kind == "product")
         self._products = products / runs / warps if runs else 0
+
+    def at(self, rates: Rates) -> "Units":
+        other = copy.copy(self)
+        other.rates, other._known = rates, {}
+        return other
 
     def __call__(self, instruction: Instruction) -> Use:
         if (key := (instruction.text, instruction.line)) not in self._known:
@@ -76,7 +78,7 @@ class Units:
         return self._known[key]
 
     def _use(self, instruction: Instruction) -> Use:
-        rates, name, opcode = self._rates, instruction.name, instruction.text.partition(" ")[0]
+        rates, name, opcode = self.rates, instruction.name, instruction.text.partition(" ")[0]
         per_ns = rates.clock_ghz
         if unit := _UNITS.get(name):
             lanes = getattr(rates, "integer" if unit == "multiply" else unit)
@@ -86,7 +88,7 @@ class Units:
             return self._access(kind, instruction)
         if name.endswith("MMA"):
             return self._product(instruction, opcode)
-        words = width_in_words(opcode)
+        words = width_in_words(instruction.text)
         if name in _SHARED:
             return Use(l1=words + (name == "REDUX"), latency=rates.shuffle_ns * per_ns)
         if name == "STL":
@@ -101,7 +103,7 @@ class Units:
         return Use(latency=rates.shuffle_ns * per_ns)  # a special register or a constant
 
     def _access(self, kind: str, instruction: Instruction) -> Use:
-        line = self._traffic.get((kind, instruction.line or 0))
+        line = self._traffic.get((kind, instruction.line))
         runs = self._runs[kind, instruction.line] * self._warps
         if line is None:  # the assembler gave it a neighbour's line
             line = next((each for (other, _), each in self._traffic.items() if other == kind), None)
@@ -113,12 +115,12 @@ class Units:
         return Use(
             l1=line.l1_clocks / requests,
             link=line.link_clocks / requests,
-            latency=line.latency_ns(self._rates) * self._rates.clock_ghz,
+            latency=line.latency_ns(self.rates) * self.rates.clock_ghz,
         )
 
     def _product(self, instruction: Instruction, opcode: str) -> Use:
         """Each type takes as long for 32 bytes of depth, and so counts here as fp16 does."""
-        rates, latency = self._rates, self._rates.shuffle_ns * self._rates.clock_ghz
+        rates, latency = self.rates, self.rates.shuffle_ns * self.rates.clock_ghz
         if shape := re.search(r"GMMA\.64x(\d+)x", opcode):
             columns = int(shape[1])
             # Four warps read B from shared memory, and A too unless it is in their registers.
@@ -143,7 +145,7 @@ class Units:
         )
 
 
-def width_in_words(opcode: str) -> int:
+def width_in_words(text: str) -> int:
     """For each thread."""
-    width = re.search(r"\.(128|64)\b|M88\.(\d)|MT88\.(\d)", opcode)
+    width = re.search(r"\.(128|64)\b|M88\.(\d)|MT88\.(\d)", text.partition(" ")[0])
     return 1 if width is None else int(width[1]) // 32 if width[1] else int(width[2] or width[3])

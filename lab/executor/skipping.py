@@ -1,0 +1,57 @@
+"""Carries a loop's counters and pointers over turns that a sample leaves out."""
+
+import bisect
+import sys
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lab.executor.arrays import every
+from lab.executor.frames import Held, Suspect, plain
+from lab.executor.offsets import dense
+
+LAST_TURNS = 2  # of a sampled loop, where its masks and its largest offsets are
+_FEWEST_SKIPPED = 256  # of a while loop; a shorter one may well end for another reason
+
+History = Sequence[tuple[Held, Held, Held]]  # each carried value, in three turns running
+
+
+def numbers(x: Held) -> np.ndarray:
+    return dense(plain(x))
+
+
+def _even_step(first: Held, second: Held, third: Held) -> np.ndarray | None:
+    """Of a counter or a pointer, in three turns running; None for any other value."""
+    if numbers(third).dtype.kind != "i" or len(plain(first)) not in (1, len(plain(third))):
+        return None
+    step = numbers(third) - numbers(second)
+    return step if every(step == numbers(second) - numbers(first)) else None
+
+
+def turns_to_wrap(first: Held, second: Held, third: Held) -> int:
+    step = _even_step(first, second, third)
+    if step is None or step.dtype != np.int32:
+        return sys.maxsize
+    room = np.where(step < 0, -(2**31), 2**31 - 1) - numbers(third)
+    return int(np.where(step == 0, sys.maxsize, room // np.where(step == 0, 1, step)).min())
+
+
+def ahead(first: Held, second: Held, third: Held, turns: int) -> Held:
+    """Carry a counter or a pointer that moves evenly over skipped turns. Any other value stays."""
+    if (step := _even_step(first, second, third)) is None:
+        return third
+    moved = numbers(third) + (step.astype(np.int64) * turns).astype(step.dtype)
+    return Suspect(moved, third.marks) if isinstance(third, Suspect) else moved
+
+
+def counted_turns(history: History, goes_on: Callable[[list[Held]], bool]) -> int:
+    """The turns that a while loop can skip, if a counter is what ends it; otherwise 0."""
+    most = min((turns_to_wrap(*each) for each in history), default=0)
+    most = min(most, 2**40)
+
+    def has_ended(turns: int) -> bool:
+        return not goes_on([ahead(*each, turns) for each in history])
+
+    if most < _FEWEST_SKIPPED or has_ended(_FEWEST_SKIPPED) or not has_ended(most):
+        return 0
+    return bisect.bisect_left(range(most), True, key=has_ended) - LAST_TURNS
