@@ -6,7 +6,7 @@ Reductions and changes of layout bring barriers of their own, so only the PTX ca
 import re
 from collections import defaultdict
 
-from lab.analysis.compiler.listing import PTX_KINDS, ptx_instructions
+from lab.analysis.compiler.listing import PTX_KINDS, ptx_with_labels
 from lab.analysis.compiler.report import MemorySite
 from lab.executor import is_library
 
@@ -16,15 +16,14 @@ _OF_WARP = rf"{_OF_PROGRAM}|bar\.warp|(shfl|redux|vote|mma)\.sync"
 
 class Barriers:
     def __init__(self, ptx: str) -> None:
-        # With a semicolon, a label is read as an instruction.
-        code = list(ptx_instructions(re.sub(r"^(\$L__BB\w+):", r"\1;", ptx, flags=re.MULTILINE)))
-        labels = {text[:-1]: i for i, (text, _) in enumerate(code) if text.startswith("$")}
+        code = list(ptx_with_labels(ptx))
+        labels = {text[:-1]: i for i, (text, *_) in enumerate(code) if text.startswith("$")}
         self._opcodes: list[str] = []
         self._next: list[list[int]] = []
         self._accesses: dict[tuple[str, int, int], set[int]] = defaultdict(set)
         self._own: dict[tuple[int, int], list[str]] = defaultdict(list)  # opcodes, by place
         self._answers: dict[tuple[MemorySite, MemorySite, bool], bool] = {}
-        for i, (text, places) in enumerate(code):
+        for i, (text, places, _) in enumerate(code):
             opcode, _, operands = re.sub(r"^@\S+ ", "", text).rstrip(";").partition(" ")
             family, *parts = opcode.split(".")
             jumps = [labels[operands]] if family == "bra" and operands in labels else []

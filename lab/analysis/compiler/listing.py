@@ -133,6 +133,11 @@ def ptx_instructions(ptx: str) -> Iterator[Instruction]:
             yield Instruction(" ".join(line.partition("//")[0].split()), places, cited)
 
 
+def ptx_with_labels(ptx: str) -> Iterator[Instruction]:
+    """With a semicolon, a label is read as an instruction."""
+    return ptx_instructions(re.sub(r"^(\$L__BB\w+):", r"\1;", ptx, flags=re.MULTILINE))
+
+
 def cited_accesses(ptx: str) -> dict[tuple[AccessKind, Place], Place]:
     """The true place of each access that the machine code will put on another line."""
     return {
@@ -147,14 +152,13 @@ def cited_accesses(ptx: str) -> dict[tuple[AccessKind, Place], Place]:
 
 def ptx_loops(ptx: str) -> list[tuple[Place, list[str]]]:
     """For each loop, the place of its jump back, and its opcodes."""
-    labelled = re.sub(r"^(\$L__BB\w+):.*", r"\1:;", ptx, flags=re.MULTILINE)
     starts: dict[str, int] = {}
     opcodes: list[str] = []
     loops = []
-    for text, places, _ in ptx_instructions(labelled):
+    for text, places, _ in ptx_with_labels(ptx):
         opcode, _, operands = re.sub(r"^@\S+ ", "", text).partition(" ")
         if text.startswith("$"):
-            starts[text.rstrip(":;")] = len(opcodes)
+            starts[text.rstrip(";")] = len(opcodes)
             continue
         opcodes.append(opcode)
         if opcode.startswith("bra") and places and (label := operands.rstrip(";")) in starts:

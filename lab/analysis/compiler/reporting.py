@@ -24,7 +24,7 @@ from lab.executor.cards import (
 )
 from lab.executor.internals import backend, frontend
 from lab.executor.internals.functions import is_kernel, source_of
-from lab.processes import ChildFailed, run_forked
+from lab.processes import ChildFailed, ChildTimedOut, run_forked
 
 COMPILE_SECONDS = 120
 MAX_LAUNCHES = 10_000
@@ -72,7 +72,10 @@ def report_on(kernel: Any, grid: tuple[int, ...], bound: Bound) -> Report:
         source, options = frontend.specialise(kernel, bound)
     except (AssertionError, KeyError, TypeError, ValueError) as error:
         return Report(kernel.__name__, grid, card, Problem("does-not-compile", str(error)))
-    report = _compiled(dependencies_of(kernel, bound.named.values()), bound, source, options)[0]
+    try:
+        report, _ = _compiled(dependencies_of(kernel, bound.named.values()), bound, source, options)
+    except ChildTimedOut as late:
+        return Report(kernel.__name__, grid, card, _failure(late))
     return replace(
         report, name=kernel.__name__, grid=grid, problem=report.problem or _refusal(report)
     )
@@ -115,10 +118,16 @@ def _binary(source: Any, options: Any, functions: Sequence[Any]) -> backend.Bina
     try:
         with executing():  # for tl.target_info
             result, printed = run_forked(attempt, COMPILE_SECONDS)
+    except ChildTimedOut:
+        raise  # past the cache, since a quieter machine may be in time
     except ChildFailed as failure:
-        advice = "Smaller blocks, more warps or less unrolling give it less to do."
-        return Problem("does-not-compile", f"the compiler {failure}. {advice}")
+        return _failure(failure)
     return result if isinstance(result, backend.Binary) else _rejection(*result, printed)
+
+
+def _failure(failure: ChildFailed) -> Problem:
+    advice = "Smaller blocks, more warps or less unrolling give it less to do."
+    return Problem("does-not-compile", f"the compiler {failure}. {advice}")
 
 
 def _rejection(reason: str, line: int | None, printed: str) -> Problem:
