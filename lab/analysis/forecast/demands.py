@@ -20,6 +20,7 @@ from lab.executor.cards import KIB, WARP_SIZE
 
 _L1_BEYOND_SHARED = 28 * KIB  # an SM's memory that can never be shared memory
 _L1_USABLE = 0.6  # of random reads from a table of L1's own size, this share hits
+_BUSY_LATENCY = 2  # times DRAM's idle latency, when it is fully busy
 _ARITHMETIC = ("issue", "fp32", "multiply", "integer", "fp64")
 
 
@@ -49,7 +50,6 @@ class Demands:
     slowing: float  # the share by which that grows when DRAM is fully busy
     parts: float  # of it that move on their own
     unevenness: float
-    cold_ns: float  # for the first program to fetch its code
     instructions: float  # of one warp
     busiest_unit: str
     is_spilling: bool
@@ -83,8 +83,7 @@ def demands_of(work: Work, crowd: Crowd, rates: Rates) -> Demands:
     clocks: dict[str, Amounts] = defaultdict(Amounts)  # of the whole SM
     spilled: dict[str, Amounts] = defaultdict(Amounts)  # bytes
     runs: dict[str, float] = defaultdict(float)  # by each warp
-    executed = list(work.route.executed())
-    for each, times in executed:
+    for each, times in work.route.executed():
         use, line, count = units(each), each.line, times * work.warps
         runs[each.name] += times
         clocks["issue"][line] += count / SCHEDULERS
@@ -115,7 +114,7 @@ def demands_of(work: Work, crowd: Crowd, rates: Rates) -> Demands:
     is_adrift = work.turns > 8 and runs["BAR"] < work.turns / 2
     in_step = min(work.warps, SCHEDULERS) if is_adrift else work.warps
     alone = Timeline(units, in_step).ns(work.route)
-    queued = units.at(replace(rates, dram_ns=rates.dram_ns + rates.dram_queue_ns))
+    queued = units.at(replace(rates, dram_ns=_BUSY_LATENCY * rates.dram_ns))
     instructions = sum(runs.values())
     return Demands(
         crowd,
@@ -125,7 +124,6 @@ def demands_of(work: Work, crowd: Crowd, rates: Rates) -> Demands:
         slowing=Timeline(queued, in_step).ns(work.route).total() / alone.total() - 1,
         parts=work.warps / in_step,
         unevenness=work.unevenness,
-        cold_ns=rates.cold_start_ns + len(executed) * rates.cold_code_ns,
         instructions=instructions,
         busiest_unit=busiest,
         # A stack that is hardly touched, as that of tl.sin, is no spill.

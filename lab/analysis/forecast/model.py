@@ -17,7 +17,8 @@ def launch_times(demands: Demands, rates: Rates) -> tuple[float, dict[str, float
     crowd = demands.crowd
     waves, left = divmod(crowd.programs, crowd.resident)
     tail = demands.alone.total() * (demands.unevenness - 1)  # the longest program ends last
-    total, bounds = tail + demands.cold_ns - rates.turnover_ns, defaultdict(float, latency=tail)
+    # The first wave waits for its code to come from DRAM, and not for a place.
+    total, bounds = tail + rates.dram_ns - rates.turnover_ns, defaultdict(float, latency=tail)
     for count, programs in [(waves, crowd.resident), (1, left)][: 1 + bool(left)]:
         ns, own = _wave(demands, rates, programs)
         total += count * ns

@@ -18,8 +18,6 @@ class Rates:
     clock_ghz: float
     launch_us: float  # an empty launch between two events
     next_launch_us: float  # each further one
-    cold_start_ns: float  # for a launch's first instructions and its arguments, from DRAM
-    cold_code_ns: float  # for each further instruction, the first time that it runs
     start_ns: float  # between two programs' starts on one SM
     turnover_ns: float  # from a program's end to the first instruction of the one in its place
 
@@ -39,7 +37,6 @@ class Rates:
     l1_ns: float
     l2_ns: float
     dram_ns: float
-    dram_queue_ns: float  # added when DRAM is fully busy
     fence_ns: float  # what an atomic's release and acquire add
     shuffle_ns: float
     special_ns: float

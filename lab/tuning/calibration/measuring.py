@@ -37,35 +37,17 @@ class Calibration:
         # The largest programs leave room for so few that each has to wait for a place.
         places = self._card.warps_per_sm // 32
         turnover_ns = self._ns(probes.nothing, programs, self._floats, num_warps=32) / 2000 * places
-        dram = self._dram()
         return Rates(
-            dram_queue_ns=self._queue_ns(dram["dram_read"], dram["write_back_us"]),
             clock_ghz=self._clock,
             launch_us=self._empty_us,
             next_launch_us=(five_us - self._empty_us) / 4,
             start_ns=start_ns,
             turnover_ns=turnover_ns,
-            **self._code(),
             **self._units(),
             **self._latencies(),
             **self._l2(),
-            **dram,
+            **self._dram(),
         )
-
-    def _code(self) -> dict[str, float]:
-        def straight_ns(turns: int, instructions: int) -> float:
-            arguments = self._floats, turns, "64 multiply-adds", instructions // 64, WARP_SIZE
-            return self._ns(probes.arithmetic, 1, *arguments, num_warps=1)
-
-        # A second turn finds the code in the cache. Two and three, as one turn is compiled apart.
-        (short, short_3), (long, long_3) = (
-            [straight_ns(turns, size) for turns in (2, 3)] for size in (64, 2048)
-        )
-        first_short, first_long = 3 * short - 2 * short_3, 3 * long - 2 * long_3
-        return {
-            "cold_start_ns": max(0, first_short - self._chase_ns(".cg", 1, len(self._zeros))),
-            "cold_code_ns": max(0, first_long - first_short) / (2048 - 64),
-        }
 
     def _units(self) -> dict[str, float]:
         some = self._floats[: 8 * self._card.sms * 1024]
@@ -139,18 +121,6 @@ class Calibration:
             shorter, longer = stream_us(how, _LARGE // 2), stream_us(how, _LARGE)
             rates[name] = _LARGE / 2 * (1 + (how == "copy")) / (longer - shorter) / 1e6
         return rates | {"write_back_us": max(0, 2 * shorter - longer)}
-
-    def _queue_ns(self, terabytes: float, write_back_us: float) -> float:
-        """Chains of loads, first alone and then so many that DRAM is at least half busy."""
-        fitting = self._card.sms * self._card.warps_per_sm // 4
-        in_flight = 900 * terabytes * self._chase_ns(".cg", 1, len(self._zeros))
-        turns, chains = 509, min(fitting, int(in_flight / 512))
-        arguments = self._zeros, turns, 32, len(self._zeros) - 1, ".cg", 4
-        idle, busy = (
-            self._ns(probes.chase, count, *arguments, num_warps=4) for count in (1, chains)
-        )
-        load = (chains * turns * 512 / terabytes / 1000 + 1000 * write_back_us) / busy
-        return (busy - idle) / turns / load
 
     def _ns(self, kernel: Any, programs: int, *args: Any, **options: Any) -> float:
         """Beyond what an empty launch takes."""

@@ -14,9 +14,6 @@ def _step(x: tl.tensor, y: tl.tensor, UNIT: tl.constexpr) -> tl.tensor:
     """One instruction of a unit, which depends on the one before."""
     if UNIT == "multiply-add":
         x = x * y + y
-    elif UNIT == "64 multiply-adds":
-        text: tl.constexpr = "fma.rn.f32 $0, $1, $2, $2;" + 63 * "fma.rn.f32 $0, $0, $2, $2;"
-        x = tl.inline_asm_elementwise(text, "=f,f,f", [x, y], x.dtype, True, 1)
     elif UNIT == "special":
         x = tl.inline_asm_elementwise("ex2.approx.ftz.f32 $0, $1;", "=f,f", [x], x.dtype, True, 1)
     elif UNIT == "shuffle":

@@ -1,5 +1,6 @@
 """Calibrates the first visible GPU in a worker, and keeps the constants where forecasts look."""
 
+import statistics
 import threading
 from collections.abc import Callable
 from contextlib import closing
@@ -41,6 +42,6 @@ def calibrate(folder: Path | None) -> Path:
 
 def _measure(card: Card) -> Rates:
     def time_us(call: Callable[[], Any]) -> float:
-        return time_torch(call).median_us
+        return statistics.median(time_torch(call).median_us for _ in range(3))
 
     return Calibration(card, time_us, "cuda").rates()
