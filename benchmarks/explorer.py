@@ -13,7 +13,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tools.jupyterlab import REPOSITORY, Notebook, chromium, serve, write_notebook
 
@@ -76,40 +75,36 @@ def measure(notebook: Notebook, op: str) -> Row:
     page.wait_for_selector(".kl-pair .gtitle")
     first_picture = time.perf_counter() - start
 
-    list(_there_and_back(page))  # compiles each setting
+    list(_there_and_back(notebook))  # compiles each setting
     new, seen = [], []
     for _ in range(REPEATS):
         page.evaluate("document.querySelector('.kl-pair').classList.add('old')")
         notebook.run_cell(0)  # a new explorer, which has no traces
         page.wait_for_selector(".kl-pair:not(.old) .gtitle")
-        times = list(_there_and_back(page))
+        times = list(_there_and_back(notebook))
         new += times[:2]
         seen += times[2:]
 
     for tab in page.locator(".kl-tabs button").all():
         tab.click()
-        _settle(page)
+        notebook.settle()
     notebook.run_cell(1)
     peak = page.wait_for_selector("text=/^peak \\d+/").inner_text()
     kilobytes = int(peak.split()[1])
     return Row(op, first_picture, statistics.median(new), statistics.median(seen), kilobytes / 1000)
 
 
-def _there_and_back(page: Any) -> Iterator[float]:
+def _there_and_back(notebook: Notebook) -> Iterator[float]:
     """Moves the first slider two notches and back, and yields each repaint's milliseconds."""
+    page = notebook.page
     handle = page.get_by_role("slider").first
     keys = ["ArrowLeft", "ArrowRight"]
     there, back = keys if float(handle.get_attribute("aria-valuenow")) >= 2 else keys[::-1]
     for key in (there, there, back, back):
-        _settle(page)
+        notebook.settle()
         page.evaluate(TIME_NEXT_PRESS)
         handle.press(key)
         yield page.evaluate("window.repaint")
-
-
-def _settle(page: Any) -> None:
-    page.wait_for_timeout(500)
-    page.wait_for_selector(".kl-view[aria-busy=true]", state="detached")
 
 
 def table(rows: list[Row]) -> str:

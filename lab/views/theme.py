@@ -133,7 +133,7 @@ def categories(colours: Sequence[str]) -> dict[str, Any]:
 
 
 def note(text: str, tone: str = "plain") -> str:
-    """A paragraph of plain text as HTML. The tones are plain, good, warning and error."""
+    """A paragraph of plain text as HTML. The tones are plain, good, warning, error, pending."""
     return f'<p class="kl-note kl-{tone}">{escape(text)}</p>'
 
 

@@ -46,11 +46,6 @@ def headline(reading: Reading, peer: str = "torch") -> str:
     return f'<p class="kl-note kl-{tone}">{" · ".join(facts)}\nFor {about}, on the {card}</p>'
 
 
-def pending(text: str) -> str:
-    """In a headline's place, until there is one."""
-    return theme.note(text, "pending")
-
-
 _STATES = {
     "live": "measured just now",
     "recorded": "recorded",

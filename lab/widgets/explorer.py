@@ -230,7 +230,6 @@ class Explorer(Panel):
         if self._loading:
             return
         self._scene = None
-        self._timing.clear()
         name = self._timed_workload().name
         with self._quietly():
             self._workload.value = name if name in self._workload.options else LIKE_THE_PICTURE
@@ -239,19 +238,23 @@ class Explorer(Panel):
         self._viewer.draw()
 
     def _current_scene(self) -> Scene:
-        if self._scene is not None:
-            return self._scene
         try:
-            self._notice_edits()
+            self._scene = self._scene or self._new_scene()
         except Exception as error:  # raised in a callback, it would reach nobody
             return Scene(None, problem=explain(error))
+        finally:
+            if self._scene is None:
+                self._timing.clear()
+        return self._scene
+
+    def _new_scene(self) -> Scene:
+        self._notice_edits()
         variant, config = self._rung.value, _values(self._knobs())
         scene, workload = self._traced(variant, config), self._timed_workload()
         is_larger = not self._subject.is_op and workload.name != OWN_INPUT
         timed = Timed(self._times, workload, Trial(workload.name, variant, config), is_larger)
         self._timing.request(timed, self._moved_knob, _veto(scene))
-        self._scene = replace(scene, timed=timed)
-        return self._scene
+        return replace(scene, timed=timed)
 
     def _notice_edits(self) -> None:
         subject = self._subject.refreshed()

@@ -60,7 +60,7 @@ class TimingPanel:
                 self._thread.start()
 
     def clear(self) -> None:
-        """The setting has changed, and has not been traced yet."""
+        """The setting has changed, and could not be traced."""
         with self._lock:
             self._current = None
             self._draw()
@@ -111,12 +111,13 @@ class TimingPanel:
     def _draw(self) -> None:
         request = self._current
         if request is None:
-            self.line.show(timing.pending("No time yet for this setting."))
-            self.chart.busy = "No time yet" * bool(self.chart.parts)
+            self.line.show(theme.note("No time for this setting."))
+            self.chart.show()
+            self.chart.busy = ""
         elif request.reading is None:
             doing = "Timing" if live.has_gpu() else "Forecasting"
             about = request.timed.about
-            self.line.show(timing.pending(f"{doing} this setting on {about}…"))
+            self.line.show(theme.note(f"{doing} this setting on {about}…", "pending"))
             self.chart.busy = f"{doing}…" * bool(self.chart.parts)
         else:
             self._draw_reading(request.reading, request.timed)

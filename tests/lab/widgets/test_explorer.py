@@ -204,6 +204,22 @@ def test_a_view_of_a_spot_check_says_that_few_programs_ran():
     assert "This view needs them all" in seen(lab.show(checked, "reuse"))
 
 
+CELL = """
+def launch(x, BLOCK=32):
+    return double(x[:{length}], BLOCK=BLOCK)
+"""
+
+
+def test_a_launcher_whose_cell_is_run_again_is_used_at_the_next_move():
+    notebook = {"double": double, "__name__": "__main__"}
+    exec(CELL.format(length=64), notebook)
+    explorer = lab.explore(notebook["launch"], torch.ones(150))
+    explorer.controls["BLOCK"].value = 64
+    exec(CELL.format(length=128), notebook)
+    explorer.controls["BLOCK"].value = 32
+    assert "4 programs" in seen(explorer)
+
+
 def test_stepping_goes_forwards_and_back():
     explorer = lab.explore(double, torch.ones(70), view="steps")
     explorer._viewer.forward.click()

@@ -70,6 +70,18 @@ def test_a_chosen_workload_stays_chosen_until_it_is_given_up(asked):
     assert lab.explore("histc", workload="uniform", data="constant").wait().workload == "uniform"
 
 
+def test_a_stopped_move_takes_the_old_time_away(monkeypatch):
+    def stop(call):
+        raise KeyboardInterrupt
+
+    explorer = lab.explore("gcd")
+    assert "µs" in line(explorer)
+    monkeypatch.setattr("lab.widgets.explorer.trace", stop)
+    with pytest.raises(KeyboardInterrupt):
+        explorer.controls["dtype"].value = torch.int64
+    assert "µs" not in seen(explorer)
+
+
 def test_an_op_on_the_users_tensor_is_timed_on_that_tensor(asked):
     lab.explore(kernels.diff, torch.ones(7, 9), n=2).wait()
     x, n, *_ = asked[0].arguments("cpu")
