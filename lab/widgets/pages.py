@@ -1,10 +1,8 @@
-"""The views of a trace by name, and what a reader can pick in each: a launch, a program, a step."""
+"""The views by name, and where each one opens."""
 
 import functools
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import triton
 
@@ -27,54 +25,10 @@ from lab.views.reuse import reuse_view
 from lab.views.source import source_view
 from lab.views.stepping import step_view
 from lab.views.tiling import tiling_view
+from lab.widgets.picks import Picker, distinct
 from lab.widgets.scenes import Scene
 
-PICKS = ("launch", "program", "access", "turn", "step", "loop", "finding", "card")
-
 _walk = functools.lru_cache(maxsize=2)(steps)  # the current setting and the pinned one
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A control that a page wants: a slider from 0 to `count` - 1, or a list of `labels`."""
-
-    name: str
-    value: int
-    count: int
-    labels: tuple[str, ...] = ()
-
-
-@dataclass
-class Picker:
-    """Answers a page's questions with what the reader has picked, and notes the questions."""
-
-    picked: Mapping[str, Any]
-    asked: list[Choice] = field(default_factory=list)
-
-    def number(self, name: str, count: int, default: int = 0) -> int:
-        value = self.picked.get(name, default)
-        value = max(0, min(value + count * (value < 0), count - 1))
-        self.asked.append(Choice(name, value, count))
-        return value
-
-    def option(self, name: str, labels: Sequence[str], default: int = 0) -> int:
-        """The position of the label picked. A pick that is no longer offered is passed over."""
-        labels = _distinct(labels)
-        picked = self.picked.get(name)
-        if isinstance(picked, int) and -len(labels) <= picked < len(labels):
-            picked = labels[picked]
-        value = labels.index(picked) if picked in labels else default
-        self.asked.append(Choice(name, value, len(labels), tuple(labels)))
-        return value
-
-
-def _distinct(labels: Sequence[str]) -> list[str]:
-    seen = Counter[str]()
-    numbered = []
-    for label in labels:
-        seen[label] += 1
-        numbered.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
-    return numbered
 
 
 @dataclass(frozen=True)
@@ -107,7 +61,7 @@ def empty_views(scene: Scene) -> set[str]:
 def every_view(trace: Trace) -> dict[str, list[theme.Part]]:
     """For a saved page: each finding, then each view that has something to show, as it opens."""
     scene = Scene(trace)
-    found = _distinct([findings.headline(each) for each in (*trace.findings, *trace.notes)])
+    found = distinct([findings.headline(each) for each in (*trace.findings, *trace.notes)])
     drawn = {name: _findings(scene, Picker({"finding": name})) for name in found}
     left_out = empty_views(scene) | {"findings"}
     return drawn | {
@@ -178,7 +132,7 @@ def _has_remarks(scene: Scene) -> bool:
 
 def _result(scene: Scene, pick: Picker) -> list[theme.Part]:
     if scene.comparison is None:
-        advice = "Pass reference=, a function that gives the right answer for the same arguments."
+        advice = "With a launcher of your own, pass reference=, which gives the right answer."
         return [theme.note(f"The result was not compared with anything. {advice}")]
     return comparison_view(scene.comparison, with_findings=False)
 

@@ -32,6 +32,7 @@ from lab.views.source import function_listing
 from lab.views.timing import ladder_view
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, Panel
+from lab.widgets.picks import Picker
 from lab.widgets.scenes import Scene
 from lab.widgets.viewer import Viewer
 
@@ -103,7 +104,7 @@ def _ladder(op: Subject, workload: str | None) -> Panel:
 
 
 def _forecast(forecast: Forecast, picks: dict[str, Any]) -> Panel:
-    chooser, chart, pick = controls.dropdown("launch"), FigureView(), pages.Picker(picks)
+    chooser, chart, pick = controls.dropdown("launch"), FigureView(), Picker(picks)
     chart.show(*pages.forecast_page(forecast, pick))
     for choice in pick.asked:
         chooser.options, chooser.index = choice.labels, choice.value

@@ -8,20 +8,18 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from numbers import Integral
 from typing import Any
 
 import cachetools
 import ipywidgets
 
 from kernels.variants import Refused
-from lab.executor.cards import CARDS
 from lab.views import theme
 from lab.views.document import encode
 from lab.views.findings import headline
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView
+from lab.widgets.picks import Choice, Picker, checked
 from lab.widgets.scenes import Scene
 from lab.widgets.tabs import Tabs, check_offered
 
@@ -32,7 +30,7 @@ _AGAIN = "again"  # a link that leads to no view
 @dataclass(frozen=True)
 class _Page:
     content: str
-    choices: tuple[pages.Choice, ...] = ()
+    choices: tuple[Choice, ...] = ()
 
 
 def shared_cache(budget: int, weigh: Callable[[Any], int]) -> Callable[..., Any]:
@@ -66,7 +64,7 @@ class Viewer(ipywidgets.VBox):
     ) -> None:
         """`scene` is asked at every draw, so no picture is ever of an earlier setting."""
         check_offered(view, views if len(views) > 1 else pages.VIEWS)
-        self._picks = dict(_checked(picks))
+        self._picks = dict(checked(picks))
         self._scene_now = scene
         self._shown = Scene(None)
         self._pinned: Scene | None = None
@@ -90,7 +88,7 @@ class Viewer(ipywidgets.VBox):
             picture.on_link(self.follow)
 
     def pin(self, pinned: bool) -> None:
-        self._pinned = self._shown if pinned else None
+        self._pinned = self._scene_now() if pinned else None
         controls.set_visible(self.pinned_picture, pinned)
         self.draw()
 
@@ -131,7 +129,7 @@ class Viewer(ipywidgets.VBox):
 
     def _page(self, scene: Scene, caption: str) -> _Page:
         view, picks = self.tabs.value, dict(self._picks)
-        pick, timed_on = pages.Picker(picks), scene.timed and scene.timed.workload.name
+        pick, timed_on = Picker(picks), scene.timed and scene.timed.workload.name
         opening: list[theme.Part] = [theme.heading(caption)] if caption else []
         opening += _alerts(scene, view)
 
@@ -145,7 +143,7 @@ class Viewer(ipywidgets.VBox):
         except Exception as error:  # raised in a callback, it would reach nobody
             return _Page(encode([*opening, theme.note(explain(error), "error")]), tuple(pick.asked))
 
-    def _offer(self, choices: Sequence[pages.Choice]) -> None:
+    def _offer(self, choices: Sequence[Choice]) -> None:
         """Show the controls that the page asked for, set to what it drew."""
         shown: list[ipywidgets.Widget] = []
         self._syncing = True
@@ -160,7 +158,7 @@ class Viewer(ipywidgets.VBox):
             self._syncing = False
         self._picker_row.children = shown
 
-    def _picker(self, choice: pages.Choice) -> Any:
+    def _picker(self, choice: Choice) -> Any:
         if choice.name not in self.pickers:
             picker = (controls.dropdown if choice.labels else controls.counter)(choice.name)
             picker.observe(lambda change: self._picked(choice.name, change.new), "value")
@@ -181,7 +179,7 @@ class Viewer(ipywidgets.VBox):
             self._picked("program", program)
 
 
-def _set(picker: Any, choice: pages.Choice) -> None:
+def _set(picker: Any, choice: Choice) -> None:
     if choice.labels:
         with picker.hold_sync():
             picker.options, picker.index = choice.labels, choice.value
@@ -191,18 +189,6 @@ def _set(picker: Any, choice: pages.Choice) -> None:
     picker.max = max(picker.max, choice.count - 1)
     picker.value = choice.value
     picker.max = max(choice.count - 1, 1)
-
-
-def _checked(picks: Mapping[str, Any]) -> Mapping[str, Any]:
-    for name, value in picks.items():
-        if name not in pages.PICKS:
-            raise TypeError(f"a view has no control {name!r}; they have {', '.join(pages.PICKS)}")
-        named = isinstance(value, str) and name not in ("program", "turn", "step")
-        if not named and not isinstance(value, Integral):
-            raise TypeError(f"{name}={value!r} is not a whole number; try {name}=0")
-        if name == "card" and value not in CARDS:
-            raise ValueError(f"there is no card {value!r}; try one of {', '.join(CARDS)}")
-    return picks
 
 
 def _caption(role: str, scene: Scene, other: Scene | None) -> str:
@@ -216,19 +202,14 @@ def _caption(role: str, scene: Scene, other: Scene | None) -> str:
 def _alerts(scene: Scene, view: str) -> list[theme.Part]:
     """What is wrong, so that no view of a faulty kernel passes for one of a sound kernel."""
     alerts: list[theme.Part] = [theme.note(scene.problem, "error")] if scene.problem else []
-    if scene.trace and scene.trace.launches and scene.trace.findings and view != "findings":
-        found = "; ".join(map(headline, scene.trace.findings))
-        refusals = (each.problem for each in scene.findings if each.kind == "out-of-resources")
-        text = " ".join(
-            [f"Findings: {found}.", *islice(refusals, 1), "The findings view explains."]
-        )
+    if scene.trace and scene.trace.launches and scene.findings and view != "findings":
+        found = "; ".join(map(headline, scene.findings))
+        refusals = [each.problem for each in scene.findings if each.kind == "out-of-resources"]
+        text = " ".join([f"Findings: {found}.", *refusals[:1], "The findings view explains."])
         alerts.append(theme.note(text, "error"))
-    elif (
-        (wrong := scene.comparison) is not None
-        and scene.is_wrong
-        and not scene.findings
-        and view != "result"
-    ):
-        cause = "".join(f" {note.problem}" for note in wrong.notes[:1])
-        alerts.append(theme.note(f"{wrong.headline}{cause} The result view explains.", "error"))
+    if scene.is_wrong and not scene.findings and view != "result":
+        assert scene.comparison is not None
+        causes = [note.problem for note in scene.comparison.notes]
+        text = " ".join([scene.comparison.headline, *causes[:1], "The result view explains."])
+        alerts.append(theme.note(text, "error"))
     return alerts
