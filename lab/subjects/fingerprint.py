@@ -5,7 +5,6 @@ itself writes to, such as a cache. For kernels and for the lab's own packages th
 under every version of Python, torch and Triton.
 """
 
-import ast
 import contextlib
 import dis
 import enum
@@ -15,12 +14,11 @@ import inspect
 import numbers
 import operator
 import sys
-import textwrap
 from argparse import Namespace
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePath
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,6 +27,7 @@ import triton
 import triton.language as tl
 
 from lab.executor.internals.functions import is_jit, text_of
+from lab.subjects.code_text import bytecode_of, syntax_of
 from lab.subjects.state import filled_names, nested, rebound_names
 
 OWN_PACKAGES = ("kernels", "lab")
@@ -121,9 +120,9 @@ class _ReleasedWalk:
         if is_jit(value) and _package(value.fn.__module__) not in self._skipped:
             self._homes.add(_package(value.fn.__module__))
             self._follows(value.fn.__module__)
-            return _syntax(text_of(value), in_kernel=True) + self._surroundings(value.fn)
+            return syntax_of(text_of(value), in_kernel=True) + self._surroundings(value.fn)
         if isinstance(value, FunctionType) and self._follows(value.__globals__.get("__name__", "")):
-            return _function_text(value) + self._surroundings(value)
+            return self._text_of(value) + self._surroundings(value)
         if isinstance(value, triton.runtime.Autotuner):
             return self._describe((value.fn, [config.all_kwargs() for config in value.configs]))
         if isinstance(value, triton.runtime.Heuristics):
@@ -142,6 +141,12 @@ class _ReleasedWalk:
         if self._follows(type(value).__module__):
             return self._describe((type(value), self._attributes(value)))
         return self._describe_foreign(value)
+
+    def _text_of(self, function: FunctionType) -> str:
+        if _package(function.__module__ or "") in OWN_PACKAGES and function.__name__ != "<lambda>":
+            return syntax_of(inspect.getsource(function.__code__), in_kernel=False)
+        # A user's file may have been edited since it was imported, so read what will really run.
+        return bytecode_of(function.__code__)
 
     def _describe_foreign(self, value: Any) -> str:
         return str(getattr(value, "__name__", ""))
@@ -271,48 +276,3 @@ def _is_written(function: Any) -> bool:
         return is_jit(function)
     is_generated = function.__code__.co_filename == "<string>" or hasattr(function, "__wrapped__")
     return not is_generated and _package(function.__globals__.get("__name__", "")) not in _LIBRARIES
-
-
-def _function_text(function: FunctionType) -> str:
-    if _package(function.__module__ or "") in OWN_PACKAGES and function.__name__ != "<lambda>":
-        return _syntax(inspect.getsource(function.__code__), in_kernel=False)
-    # A user's file may have been edited since it was imported, so read what will really run.
-    return " ".join(
-        f"{op.opname}:{_operand(op.argval)}"
-        for code in nested(function.__code__)
-        for op in dis.get_instructions(code)
-        if op.opname != "NOP"
-    )
-
-
-def _operand(value: Any) -> str:
-    if isinstance(value, CodeType):
-        return value.co_name
-    return repr(sorted(value, key=repr) if isinstance(value, frozenset) else value)
-
-
-def _syntax(source: str, in_kernel: bool) -> str:
-    """Like `ast.dump`, which differs from one Python to the next."""
-
-    def counts(field: str, value: Any) -> bool:
-        if field == "annotation":  # in a kernel, tl.constexpr and tl.int64 change the code
-            return in_kernel and value is not None and ast.unparse(value) != "tl.tensor"
-        return field not in ("returns", "kind", "ctx") and value is not None and value != []
-
-    def dump(node: Any) -> str:
-        if isinstance(node, list):
-            return ",".join(filter(None, map(dump, node)))
-        if not isinstance(node, ast.AST):
-            return repr(node)
-        if isinstance(node, ast.Raise):
-            return "raise"
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            return ""
-        if isinstance(node, ast.JoinedStr):  # some releases of 3.12 add empty pieces
-            return dump([each for each in node.values if getattr(each, "value", None) != ""])
-        fields = (
-            f"{key}={dump(value)}" for key, value in ast.iter_fields(node) if counts(key, value)
-        )
-        return f"{type(node).__name__}({' '.join(fields)})"
-
-    return dump(ast.parse(textwrap.dedent(source)))

@@ -83,7 +83,7 @@ class _Run:
             ending = "finished" if self.progress.n == len(self.trials) else "the budget is spent"
             return True
         except KeyboardInterrupt:
-            ending = "interrupted; what was measured is kept"
+            ending = "interrupted; the points so far are kept"
             return False
         finally:
             self.progress.begin_stage(ending)

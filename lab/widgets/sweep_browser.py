@@ -4,6 +4,7 @@ from typing import Any
 
 import ipywidgets
 
+from lab.executor.cards import CARDS, using_card
 from lab.subjects.full_size import without_gpu
 from lab.subjects.launchers import with_knobs
 from lab.subjects.ops import OPS
@@ -54,7 +55,8 @@ class _PointOpener(ipywidgets.VBox):
 
     def _load(self, point: Point) -> None:
         if self.explorer is None:
-            self.explorer = self._new_explorer(point)
+            with using_card(CARDS.get(self._log.machine.forecast_card)):
+                self.explorer = self._new_explorer(point)
         timed_on = self.explorer.controls["workload"]
         if point.workload in timed_on.options:
             timed_on.value = point.workload

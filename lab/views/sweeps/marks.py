@@ -108,6 +108,7 @@ def by_variant(
             y,
             color=theme.SERIES[index % len(theme.SERIES)],
             symbol=SYMBOLS[index % len(SYMBOLS)] + hollow,
+            line={"width": 2 if hollow else 0},
         )
         for index, variant in enumerate(log.variants)
         if (own := [point for point in points if point.variant == variant])

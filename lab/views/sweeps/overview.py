@@ -71,7 +71,10 @@ def _standing(point: Point, tied: list[Point]) -> str:
         return "best forecast" if point == tied[0] else "too close to call"
     if point in tied:
         return "tie" if len(tied) > 1 else "fastest"
-    return f"{marks.microseconds(point) / marks.microseconds(tied[0]) - 1:.1%} slower"
+    excess = marks.microseconds(point) / marks.microseconds(tied[0]) - 1
+    if point.status != tied[0].status:
+        return point.status
+    return f"about {excess:.0%} slower" if point.forecast else f"{excess:.1%} slower"
 
 
 def failures(points: Sequence[Point]) -> list[theme.Part]:
@@ -113,7 +116,10 @@ def side_by_side(first: Log, second: Log, workload: str) -> list[theme.Part]:
     for (letter, log, _), points, style in zip(sides, good, _SIDE_STYLES, strict=True):
         is_forecast = timed and marks.is_forecast(log)
         name = f"{letter}: {log.subject}{' (forecast)' * is_forecast}"
-        style = style | {"symbol": style["symbol"] + "-open" * is_forecast}
+        style = style | {
+            "symbol": style["symbol"] + "-open" * is_forecast,
+            "line": {"width": 2 * is_forecast},
+        }
         trace = marks.markers(name, points, lambda p: columns[setting(p)], height, **style)
         data.append(marks.with_ranges(trace, points) if timed else trace)
     labels = " or ".join(dict.fromkeys(map(marks.time_label, (first, second))))

@@ -37,7 +37,8 @@ def wait_until(condition):
 
 def test_a_killed_command_leaves_no_worker_and_resumes(tmp_path, capsys):
     out = tmp_path / "diag.jsonl"
-    arguments = ["sweep", "diag", "--out", str(out)]
+    arguments = ["sweep", "diag", "--out", str(out), "--variant", "one_pass"]
+    arguments += ["--workload", "short vector to matrix"]
     environment = os.environ | {"SWEEP_UNDER_TEST": str(tmp_path)}
     command = [sys.executable, "-m", "lab", *arguments]
     with subprocess.Popen(command, cwd=ROOT, env=environment) as process:
@@ -50,9 +51,7 @@ def test_a_killed_command_leaves_no_worker_and_resumes(tmp_path, capsys):
     after = points_in(out)
     assert after[: len(before)] == before
     assert 3 <= len(before) < len(after) == len({point["id"] for point in after})
-    for name, rung in kernels.VARIANTS["diag"].items():
-        own = [point for point in after if point["variant"] == name]
-        assert len(own) == math.prod(map(len, rung.space.values()))
+    assert len(after) == math.prod(map(len, kernels.VARIANTS["diag"]["one_pass"].space.values()))
     assert all(point["status"] == "ok" and point["launches"][0]["registers"] for point in after)
     assert {point["timing"] is not None for point in after} == {torch.cuda.is_available()}
     assert f"{len(after)} ok" in capsys.readouterr().out

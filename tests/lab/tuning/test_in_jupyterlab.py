@@ -30,6 +30,11 @@ results = lab.sweep(
 )
 results.show("heat map")
 """
+LAST_SWEEP = """
+space = {"BLOCK": [128, 1024], "num_warps": [4]}
+vector = lambda device: torch.rand(2**24 if device == "cuda" else 3000, device=device)
+results = lab.sweep(double, reference=lambda x: 2 * x, space=space, workloads=vector)
+"""
 
 
 def test_a_cells_kernel_is_swept_interrupted_and_clicked_into_the_explorer(tmp_path):
@@ -42,7 +47,7 @@ def test_a_cells_kernel_is_swept_interrupted_and_clicked_into_the_explorer(tmp_p
         page.locator(".kl-figure:has-text('6 ok')").wait_for()
 
         notebook.command("notebook:interrupt-kernel")
-        page.get_by_text("what was measured is kept").wait_for()
+        page.get_by_text("the points so far are kept").wait_for()
         assert len(lab.load_sweep(tmp_path / "s.jsonl").points) == 8
 
         cells = page.locator(".kl-figure:has-text('by BLOCK and num_warps') .nsewdrag")
@@ -50,6 +55,17 @@ def test_a_cells_kernel_is_swept_interrupted_and_clicked_into_the_explorer(tmp_p
         cells.click(position={"x": size["width"] * 0.6, "y": size["height"] * 0.2}, force=True)
         page.get_by_text("double with BLOCK=512, num_warps=4").wait_for()
         page.locator(".kl-figure:has-text('6 programs')").first.wait_for()
+        assert not page.locator(".kl-figure:has-text('of each config')").count()
+
+        notebook.run_cell(1, LAST_SWEEP)
+        page.get_by_text("2 of 2 points, finished").wait_for()
+        notebook.settle()
+        chart = page.locator(".kl-figure:has-text('of each config')")
+        assert chart.count() == 1
+        mark = chart.locator(".scatterlayer .point").first.bounding_box()
+        page.mouse.click(mark["x"] + mark["width"] / 2, mark["y"] + mark["height"] / 2)
+        page.get_by_text("num_warps=4: ").first.wait_for()
+        notebook.settle()
         assert not page.evaluate("window.injected")
         assert not notebook.errors
         notebook.close()
