@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 import torch
 
 import kernels
@@ -35,6 +36,7 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_a_killed_command_leaves_no_worker_and_resumes(tmp_path, capsys):
     out = tmp_path / "diag.jsonl"
     arguments = ["sweep", "diag", "--out", str(out), "--variant", "one_pass"]

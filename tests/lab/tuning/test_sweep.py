@@ -116,17 +116,18 @@ def test_a_full_disk_under_the_compiler_is_not_recorded_as_a_result(tmp_path):
 
 
 def test_an_op_is_swept_over_the_given_knobs_and_a_refusal_is_a_result():
-    rung = kernels.VARIANTS["histc"]["shared_counters"]
+    rung = kernels.VARIANTS["histc"]["program_histogram"]
     workloads = {
         "few": lambda device: (torch.rand(999, device=device), 10, 0, 1),
         "many": lambda device: (torch.rand(999, device=device), 10**6, 0, 1),
     }
-    results = lab.sweep(kernels.histc, space={"BLOCK": [2048]}, workloads=workloads)
+    space = {"BLOCK": [512]}
+    results = lab.sweep(kernels.histc, variants=rung.name, space=space, workloads=workloads)
     assert {point.workload: point.status for point in results.points} == {
         "few": "ok",
         "many": "refused",
     }
-    assert all(point.config == {**rung.defaults, "BLOCK": 2048} for point in results.points)
+    assert all(point.config == {**rung.defaults, "BLOCK": 512} for point in results.points)
 
 
 def test_an_interrupt_keeps_what_was_measured_and_the_next_run_finishes(tmp_path, monkeypatch):
