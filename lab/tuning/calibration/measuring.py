@@ -51,6 +51,9 @@ class Calibration:
 
     def _units(self) -> dict[str, float]:
         some = self._floats[: 8 * self._card.sms * 1024]
+        # Random words of a table that L1 holds: 28 of its 128 lines in a request, on average.
+        word_ns = self._traffic("", 1, 1, 16 * 1024, 2**26, turns=64) / 1000
+        tiles_ns = self._ns(probes.transposing, 4 * self._card.sms, self._floats, 256)
         return {
             "fp32": self._results(some.clone(), "multiply-add"),
             "integer": self._results(some.int(), "multiply-add"),
@@ -58,18 +61,8 @@ class Calibration:
             "special": self._results(some.clone(), "special"),
             "tensor": self._products(128, 128, 64, warps=8, per_sm=2),
             "warp_tensor": self._products(32, 128, 64, warps=2, per_sm=4),
-            # Random words of a table that L1 holds: 28 of its 128 lines in a request, on average.
-            "l1_lines": 28
-            / 32
-            / self._card.sms
-            / self._clock
-            * 1000
-            / self._traffic("", 1, 1, 16 * 1024, 2**26, turns=64),
-            "transposing_clocks": self._ns(
-                probes.transposing, 4 * self._card.sms, self._floats, 256
-            )
-            * self._clock
-            / (4 * 256 * 64),
+            "l1_lines": 28 / (WARP_SIZE * word_ns * self._card.sms * self._clock),
+            "transposing_clocks": tiles_ns * self._clock / (4 * 256 * 64),  # requests of one SM
             "sm_read_bytes": self._one_sm(".cg"),
             "sm_write_bytes": self._one_sm("store"),
         }
@@ -100,11 +93,9 @@ class Calibration:
         span = 2 ** (4 * self._card.l2_bytes).bit_length() // 2
         near, far = (self._traffic(".cg", 8, 8, size, 2**24) for size in (span, 2 * _LARGE))
         held = (far - near) / (far / span - near / (2 * _LARGE))
+        common = self._traffic(".cg", 512, 512, 128 * 1024, 2**18, turns=16, in_order=True)
         return rates | {
-            "l2_common_sector": self._traffic(
-                ".cg", 512, 512, 128 * 1024, 2**18, turns=16, in_order=True
-            )
-            / 64,
+            "l2_common_sector": common / 64,
             "l2_bytes": held,
             "slice_atomic_ns": self._one_address_ns(self._zeros[:1].clone()),
             "float_atomic_ns": self._one_address_ns(self._floats),

@@ -1,0 +1,187 @@
+"""Compares lab.forecast with measured times, and times the forecast itself.
+
+python -m benchmarks.forecasts [--write]    needs no GPU; use the Triton that the times name
+python -m benchmarks.forecasts --measure    on a card, replaces its times
+"""
+
+import argparse
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import triton
+
+import lab
+from benchmarks.forecasts import computing, streaming
+from lab.analysis.forecast.rates import file_name
+from lab.analysis.forecast.results import Forecast
+from lab.executor.cards import CARDS, installed_card
+from lab.subjects.full_size import without_gpu
+from lab.subjects.ops import OPS
+from lab.tuning.replay import replay
+from lab.tuning.timer import time_torch
+from lab.views import theme
+
+HERE = Path(__file__).parent
+PAGE = HERE.parents[1] / "docs" / "forecast.md"
+STUDIES = [*streaming.STUDIES, *computing.STUDIES]
+MEDIAN_ERROR, WITHIN, INSIDE, WIDTH, PICKS, SECONDS = 0.15, 0.9, 0.8, 1.75, 0.8, 0.5
+
+
+class Pair(NamedTuple):
+    study: str
+    forecast: Forecast
+    measured_us: float
+    seconds: float  # of CPU time for the forecast, once compiled
+
+
+def pair(study: str, call: Callable[[], Forecast], measured_us: float) -> Pair:
+    call()
+    start = time.process_time()
+    return Pair(study, call(), measured_us, time.process_time() - start)
+
+
+def times_path(card: Any) -> Path:
+    return (HERE / file_name(card)).with_suffix(".jsonl")
+
+
+def held_out(card: str) -> Iterator[Pair]:
+    header, *rows = map(json.loads, times_path(CARDS[card]).read_text().splitlines())
+    if header["triton"] != triton.__version__:
+        print(
+            f"The times are of Triton {header['triton']}, which compiles differently.",
+            file=sys.stderr,
+        )
+    for study in STUDIES:
+        torch.manual_seed(0)
+        args = study.build()
+        for row in (row for row in rows if row["study"] == study.name):
+            call = partial(lab.forecast, study.launcher, *args, card=card, **row["config"])
+            yield pair(study.name, call, row["us"])
+
+
+def recordings() -> Iterator[Pair]:
+    """Each rung of each op at its defaults, on each workload."""
+    for op in OPS.values():
+        for workload in op.workloads:
+            args = without_gpu(workload, "cuda")
+            for name, rung in op.ladder.items():
+                reading = replay(op.name, workload.name, name, rung.defaults)
+                if reading.state == "recorded" and reading.timing:
+                    call = partial(lab.forecast, op.bound(name, rung.defaults), *args)
+                    yield pair(f"{op.name}, {workload.name}", call, reading.timing.median_us)
+
+
+def summary(name: str, pairs: list[Pair]) -> tuple[str, bool]:
+    us, low, high = (
+        np.array([getattr(p.forecast, key) for p in pairs]) for key in ("us", "low_us", "high_us")
+    )
+    real, studies = np.array([p.measured_us for p in pairs]), np.array([p.study for p in pairs])
+    groups = [studies == study for study in dict.fromkeys(studies)]
+    error, within = np.median(abs(us / real - 1)), np.mean(abs(np.log(us / real)) <= np.log(1.5))
+    inside, width = np.mean((low <= real) & (real <= high)), np.median(high / low)
+    picks = np.mean([real[each][us[each].argmin()] <= 1.1 * real[each].min() for each in groups])
+    slowest = max(p.seconds for p in pairs)
+    met = error <= MEDIAN_ERROR and within >= WITHIN and inside >= INSIDE and width <= WIDTH
+    met = met and picks >= PICKS and slowest <= SECONDS
+    cells = f"{error:.0%}", f"{within:.0%}", f"{inside:.0%}", f"{width:.2f}", f"{picks:.0%}"
+    row = name, f"{len(pairs)} in {len(groups)}", *cells, f"{slowest:.2f} s"
+    return f"| {' | '.join(row)} |", bool(met)
+
+
+def plot(sets: dict[str, list[Pair]]) -> theme.Figure:
+    ends = [10, 100_000]
+    guides = [
+        {
+            "type": "scatter",
+            "mode": "lines",
+            "x": ends,
+            "y": [end * factor for end in ends],
+            "name": "within 1.5×",
+            "showlegend": factor > 1,
+            "line": {
+                "color": theme.REFERENCE,
+                "width": 1,
+                "dash": "solid" if factor == 1 else "dot",
+            },
+        }
+        for factor in (1 / 1.5, 1, 1.5)
+    ]
+    points = [
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "name": name,
+            "x": [p.measured_us for p in pairs],
+            "y": [p.forecast.us for p in pairs],
+            "marker": {"symbol": symbol, "size": 6},
+        }
+        for (name, pairs), symbol in zip(sets.items(), ("circle", "cross", "diamond"), strict=True)
+    ]
+    return theme.figure(
+        [*points, *guides],
+        "Forecast against measured time",
+        height=420,
+        xaxis=theme.axis("measured, µs", type="log", dtick=1),
+        yaxis=theme.axis("forecast, µs", type="log", dtick=1),
+    )
+
+
+def measure() -> None:
+    card = installed_card(torch.device("cuda"))
+    rows: list[dict[str, Any]] = [
+        {"card": card.name, "torch": torch.__version__, "triton": triton.__version__}
+    ]
+    for study in STUDIES:
+        torch.manual_seed(0)
+        with torch.device("cuda"):
+            args = study.build()
+        for config in study.configs:
+            us = time_torch(partial(study.launcher, *args, **config)).median_us
+            rows.append({"study": study.name, "config": config, "us": us})
+    times_path(card).write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--measure", action="store_true")
+    parser.add_argument("--write", action="store_true", help="into docs/; needs Chromium")
+    arguments = parser.parse_args()
+    if arguments.measure:
+        measure()
+        return 0
+    sets = {f"held out, {card}": list(held_out(card)) for card in ("H100", "H200")}
+    sets["the ops' recordings, H100"] = list(recordings())
+    for name, pairs in sets.items():
+        for study in dict.fromkeys(each.study for each in pairs):
+            own = [each for each in pairs if each.study == study]
+            ratios = (f"{each.forecast.us / each.measured_us:.2f}" for each in own)
+            print(
+                f"{name}: {study}: forecast/measured",
+                *ratios,
+                f"in {max(each.seconds for each in own):.2f} s",
+            )
+    rows, met = zip(*(summary(name, pairs) for name, pairs in sets.items()), strict=True)
+    print(table := "\n".join(rows))
+    if arguments.write:
+        from tools.stills import camera
+
+        PAGE.write_text(
+            re.sub(r"(?s)(\| target \|.*?\n).*?(?=\n\n)", rf"\1{table}", PAGE.read_text(), count=1)
+        )
+        with camera() as photograph:
+            PAGE.with_suffix(".png").write_bytes(photograph([plot(sets)]))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
