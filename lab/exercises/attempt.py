@@ -33,7 +33,7 @@ class Attempt:
     def run(
         cls, kernel: Any, names: Mapping[str, str], sizes: Sizes, case: Case, garbage: float = 0
     ) -> "Attempt":
-        turns = 3000 + 20 * case.size  # ample even for a loop that goes lane by lane
+        turns = 1000 + 50 * case.size  # ample even for a loop that goes lane by lane
         # Dozens of cases would bury the verdict in tl.device_print's lines. The trace keeps them.
         with silenced(), undefined_lanes(garbage), turns_limited(turns):
             try:

@@ -1,32 +1,46 @@
 """How a right answer shares out its work: among the programs, and among the lanes of each."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
-from lab.analysis.tracing.trace import Launch
+from lab.analysis.tracing.trace import ACCESS_KINDS, Launch
 
 MANY_PROGRAMS = 16  # with fewer, and a ragged edge, a fair share can be most of the work
 
 
 def unshared_work(launch: Launch) -> str | None:
-    """The complaint, if one program does what the grid was there to share out."""
-    by_program, cells = np.zeros(launch.programs, np.int64), 0
-    for name, tensor in launch.tensors.items():
-        if not tensor.shared:
-            touches = launch.touches(name)
-            pairs = np.unique(touches.offsets * launch.programs + touches.programs)
-            by_program += np.bincount(pairs % launch.programs, minlength=launch.programs)
-            cells += len(np.unique(touches.offsets))
+    """The complaint, if programs do one another's work."""
+    programs, cells = _visits(launch, ACCESS_KINDS)
+    by_program = np.bincount(programs)
     share = by_program.max() / cells
+    writers, written = _visits(launch, ("store",))
     # The most that is fair is a tile's of all pairs: one of p tiles reads 1/√p of both inputs.
-    if share <= 1.5 / math.sqrt(launch.programs):
+    if share > 1.5 / math.sqrt(launch.programs):
+        deed = (
+            f"program {by_program.argmax()} alone goes through {share:.0%} of the data, and there "
+            f"are {launch.programs} programs to share it"
+        )
+    elif len(writers) > 2 * written:  # a ragged edge may be stored twice, to save a mask
+        deed = f"each element is stored by {len(writers) / written:.1f} programs on average"
+    else:
         return None
     return (
-        f"the answer is right, but program {by_program.argmax()} alone goes through {share:.0%} "
-        f"of the data, and there are {launch.programs} programs to share it. Give each its own "
-        "part, found from `tl.program_id` and the size of a block."
+        f"the answer is right, but {deed}. Give each its own part, found from `tl.program_id` and "
+        "the size of a block."
     )
+
+
+def _visits(launch: Launch, kinds: Collection[str]) -> tuple[np.ndarray, int]:
+    """Each program, once for each element that it touches; and how many elements any touches."""
+    programs, cells = [], 0
+    for name in (name for name, tensor in launch.tensors.items() if not tensor.shared):
+        touches = launch.touches(name, kinds)
+        pairs = np.unique(touches.offsets * launch.programs + touches.programs)
+        programs.append(pairs % launch.programs)
+        cells += len(np.unique(touches.offsets))
+    return np.concatenate(programs), cells
 
 
 def lane_by_lane(launch: Launch) -> str | None:

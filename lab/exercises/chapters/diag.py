@@ -45,7 +45,7 @@ STRIDED_DIAGONAL = Exercise(
         for layout in ("contiguous", "transposed", "sliced", "sliced and transposed")
     )
     + every(rows=(11,), cols=(13,), BLOCK=(4,), layout=("contiguous",), values=(EXTREME,))
-    + every(rows=(300,), cols=(310,), BLOCK=(4, 512), layout=("transposed",)),
+    + every(rows=(300,), cols=(310,), BLOCK=(4, 256), layout=("transposed",)),
 )
 
 

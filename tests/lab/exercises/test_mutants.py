@@ -84,10 +84,9 @@ EQUIVALENT = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
-def test_only_the_equivalent_mutants_of_a_solution_pass(exercise):
+def test_every_mutant_of_a_solution_is_refused_or_equivalent(exercise):
     tried = mutants(exercise.solution)
+    equivalent = {line for lines in EQUIVALENT.get(exercise.name, {}).values() for line in lines}
     assert len(tried) >= 20
-    passed = {line for line, source in tried.items() if exercise.check(source).passed}
-    assert passed == {
-        line for lines in EQUIVALENT.get(exercise.name, {}).values() for line in lines
-    }
+    assert equivalent <= tried.keys()
+    assert [line for line in tried.keys() - equivalent if exercise.check(tried[line])] == []

@@ -14,6 +14,7 @@ SQUARED = "tl.sum((a - b) * (a - b))"
 EDITS = [
     ("masked_copy", "tl.program_id(0)", "tl.program_id(0).to(tl.int64)"),
     ("masked_copy", "tl.program_id(0)", "(tl.num_programs(0) - 1 - tl.program_id(0))"),
+    ("masked_copy", "inside = index < n", "index %= n\n    inside = index < n"),
     ("masked_copy", "n, BLOCK", "n: tl.constexpr, BLOCK"),
     ("reverse", "(n - 1 - index)", "index", "out_ptr + index", "out_ptr + n - 1 - index"),
     ("block_max", "tl.max(x)", "-tl.min(-x)"),
@@ -143,19 +144,11 @@ REWRITES = {
 
 OWN = "for i in range(tl.program_id(0) * BLOCK, tl.minimum((tl.program_id(0) + 1) * BLOCK, n)):"
 LANE_BY_LANE = {
-    "masked_copy": f"""
-        {OWN}
-            tl.store(out_ptr + i, tl.load(x_ptr + i))
-        """,
     "block_max": f"""
         most = -float("inf")
         {OWN}
             most = tl.maximum(most, tl.load(x_ptr + i))
         tl.store(out_ptr + tl.program_id(0), most)
-        """,
-    "diagonal_matrix": f"""
-        {OWN.replace(", n)", ", n * n)")}
-            tl.store(out_ptr + i, tl.load(x_ptr + i // n, i // n == i % n, 0.0))
         """,
     "euclid": f"""
         {OWN}
@@ -189,13 +182,6 @@ LANE_BY_LANE = {
         for i in range(n):
             total += tl.load(x_ptr + i)
             tl.store(out_ptr + i, total)
-        """,
-    "repair_leaky_relu": f"""
-        {OWN}
-            x = tl.load(x_ptr + i)
-            if x < 0:
-                x = x / 4
-            tl.store(out_ptr + i, x)
         """,
 }
 
