@@ -44,8 +44,8 @@ def test_one_wrong_element_from_any_rung_fails_its_notebook(op, rung, monkeypatc
     code = ["".join(cell["source"]) for cell in cells(path, "code")]
     opening = [code[0], *(cell for cell in code if re.search("^ladder = |in ladder:", cell, re.M))]
     namespace = {}
-    with pytest.raises(AssertionError):
-        exec("\n".join(opening), namespace)
+    with lab.virtual_gpu(), pytest.raises(AssertionError):
+        exec("\n".join(opening).removeprefix("%load_ext lab"), namespace)
     assert namespace["rung"] == rung
 
 
