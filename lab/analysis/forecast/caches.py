@@ -203,8 +203,14 @@ def _reach(
     for axis, number in beside.items():
         between = math.prod(crowd.grid[:axis])
         kept = 1 if between <= crowd.resident else kept_after(between * load, crowd.l2_bytes)
-        common = np.isin(pairs[number], pairs[anchor]).mean() * kept * is_regular
-        shared *= 1 - common * (1 - 1 / crowd.grid[axis])
+        common = np.isin(pairs[number], pairs[anchor]).mean() * kept
+        step = abs(int(pairs[number][0] - pairs[anchor][0]))
+        # A flat kernel that reads two rows meets the second again a few programs further on.
+        if step and np.ptp(pairs[anchor]) / step < min(
+            crowd.grid[axis], crowd.l2_bytes / load / between
+        ):
+            common = max(common, 1 - len(distinct(pairs[anchor] % step)) / len(pairs[anchor]))
+        shared *= 1 - common * is_regular * (1 - 1 / crowd.grid[axis])
     if is_regular:  # the programs of a wave move through a tensor together
         shared = min(shared, least * max(1, crowd.programs / crowd.resident))
     return _Reach(own, least, max(shared, least), scattered, is_regular)

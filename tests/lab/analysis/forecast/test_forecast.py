@@ -70,6 +70,11 @@ def test_one_element_of_each_sector_moves_the_whole_sector():
     assert "reads 268 MB from DRAM and writes 268 MB" in bound(forecast, "DRAM").why
 
 
+def test_a_row_that_nearby_programs_share_comes_from_dram_once():
+    forecast = lab.forecast(kernels.diff, meta(8192, 8192), dim=0, variant="flat_grid")
+    assert "reads 268 MB" in bound(forecast, "DRAM").why
+
+
 @triton.jit
 def settle_for(x_ptr, turns, BLOCK: tl.constexpr):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
