@@ -92,7 +92,7 @@ NEAR_MISSES = [
     ("repair_nan", f"tl.where(largest == {PADDING}, 0.0, largest)", "max(largest, -1e9)", "hugely"),
     ("repair_autotune", 'restore_value=["y_ptr"]', 'restore_value=["x_ptr"]', "autotune"),
     ("repair_autotune", "restore_value", "reset_to_zero", "use restore_value"),
-    ("repair_autotune", '"y_ptr"', '"y"', "raised"),
+    ("repair_autotune", '"y_ptr"', '"y"', "y_ptr"),
     ("repair_autotune", ', triton.Config({"BLOCK": 128})', "", "two configs or more"),
     ("repair_autotune", "program_id(0) * BLOCK", "program_id(0) * 32", "BLOCK=128"),
     ("fused_softmax", SOFTMAX, "x", "should be"),
