@@ -26,7 +26,7 @@ class Race:
     backward: bool = False
 
 
-def from_lab(op: str, workload: str, *targets: float, **more: Any) -> Race:
+def from_lab(op: str, workload: str, *targets: Any, **more: Any) -> Race:
     """One of the workloads that the course records."""
     known = OPS[op].workload(workload)
     return Race(op, known.about, partial(known.build, "cuda"), *targets, **more)
@@ -110,13 +110,9 @@ HEADLINES = (
     ),
     from_lab("histc", "4000 bins", 2.3, 1.25),
     *(
-        histc(f"2^26 {kind}, {bins} bins", partial(values, kind, bins), *targets)
-        for kind, bins, *targets in (
-            ("uniform", 16, 2.3, 1.1),
-            ("uniform", 4000, 2.3, 1.25),
-            ("constant", 16, 2.3, 1.1),
-            ("constant", 4000, 2.3, 1.25),
-        )
+        histc(f"2^26 {kind}, {bins} bins", partial(values, kind, bins), 2.3, over_floor)
+        for kind in ("uniform", "constant")
+        for bins, over_floor in ((16, 1.1), (4000, 1.25))
     ),
     *(
         histc(f"2^26 {kind}, {bins} bins", partial(values, kind, bins), over_peer=least)

@@ -37,7 +37,8 @@ def microseconds(call: Callable[[], Any]) -> float:
 
 def is_right(race: Race, args: Args, result: Any) -> bool:
     if not race.backward:
-        return OPS[race.op].checker(*args)(result) is None
+        check = OPS[race.op].checker(*args)
+        return check is not None and check(result) is None
     if race.op == "diff":
         return torch.equal(result[0], backward(torch.diff, args)()[0])
     # A few rows of the first gradient, by direct differences in fp64.

@@ -33,7 +33,7 @@ extern "C" size_t count(void* room, size_t size, const float* x, int n, int* cou
 
 
 def peers_of(race: Race, args: Args) -> dict[str, Call]:
-    functions = {"torch": OPS[race.op].reference}
+    functions: dict[str, Any] = {"torch": OPS[race.op].reference}
     if race.op == "euclidean_dist" and race.backward:
         functions["torch"] = torch.cdist
     if race.op == "diff" and not args[0].is_complex():  # the other ops compile to eager's kernels

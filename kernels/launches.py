@@ -38,7 +38,7 @@ class _Remembering(JITFunction):
             for x in args[: self._pointers]:
                 address = None if x is None else x.data_ptr()
                 addresses.append(address)
-                key.append(x if x is None else (x.dtype, x.is_cuda, address % 16))
+                key.append(None if address is None else (x.dtype, x.is_cuda, address % 16))
             if known := _slot(*key):
                 stream = torch._C._cuda_getCurrentRawStream(device)
                 known[0](*addresses, *scalars, *known[1], stream=stream)

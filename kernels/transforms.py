@@ -38,7 +38,10 @@ def autograd_kernel(
         with forward_ad._set_fwd_grad_enabled(True):
             return jvp(ctx, *tangents[:-1])
 
-    parts = {"forward": forward, "jvp": tangent, "backward": lambda *a: (*backward(*a), None)}
+    def gradients(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+        return *backward(ctx, grad), None
+
+    parts: dict[str, Any] = {"forward": forward, "jvp": tangent, "backward": gradients}
     members = {name: staticmethod(part) for name, part in parts.items()}
     function: Any = type(op._opname, (_SingleLevelFunction,), members)
 
