@@ -95,4 +95,9 @@ class Clock:
                 "Triton's kernels, and do_bench forecasts a launch on more than "
                 f"{MOST_BENCHMARKED_ELEMENTS:,} elements without running it."
             )
-        warnings.warn(message, stacklevel=1)
+        warn(message)
+
+
+def warn(message: str) -> None:
+    """It is about no line of code."""
+    warnings.warn_explicit(message, UserWarning, "virtual GPU", 0)

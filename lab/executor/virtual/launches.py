@@ -23,6 +23,7 @@ from lab.executor.virtual.machine import Machine
 from lab.executor.virtual.placement import is_on_card, is_pinned
 
 _DESCRIPTOR_BYTES = 128
+_TRITONS_OWN = triton.TritonError, AssertionError, KeyError, OverflowError, TypeError
 
 # By what else Triton specialises on. Equal launches share a handle, and so one compile.
 _handles: weakref.WeakKeyDictionary[Compiled, dict[str, driver.Handle]]
@@ -132,7 +133,7 @@ def _as_triton_raises() -> Iterator[None]:
         yield
     except Fault as fault:
         cause = fault.__cause__
-        if not isinstance(cause, triton.TritonError | AssertionError | KeyError | TypeError):
+        if not isinstance(cause, _TRITONS_OWN):
             raise
         _explain(cause, fault)
         raise cause from cause.__cause__

@@ -2,13 +2,13 @@
 
 import json
 import math
-import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from lab.executor.internals.driver import CUBLAS, PROTON
+from lab.executor.virtual.clock import warn
 from lab.executor.virtual.machine import Machine
 from lab.executor.virtual.patches import Patches
 
@@ -27,7 +27,7 @@ class _Cublas:
 
 def _start_profile(machine: Machine, name: str, *options: Any) -> int:
     """The profile that a script goes on to read has one frame, whose figures are NaN."""
-    warnings.warn(f"{name} is {_NO_PROFILE}. Try lab.forecast.", stacklevel=1)
+    warn(f"{name} is {_NO_PROFILE}. Try lab.forecast.")
     names = "time (ns)", "count", "bytes", "flops", *(f"flops{bits}" for bits in (8, 16, 32, 64))
     frame = {"name": _NO_PROFILE, "type": "function"}
     root = {"frame": frame, "metrics": dict.fromkeys(names, math.nan), "children": []}
@@ -38,5 +38,5 @@ def _start_profile(machine: Machine, name: str, *options: Any) -> int:
 def install(patches: Patches) -> None:
     patches.replace(CUBLAS, "CublasLt", lambda machine, workspace: _Cublas())
     patches.replace(PROTON, "start", _start_profile)
-    for name in ("activate", "deactivate", "finalize"):
-        patches.replace(PROTON, name, lambda machine, *session: None)
+    for name in ("activate", "deactivate", "finalize", "add_metrics", "set_metric_kernels"):
+        patches.replace(PROTON, name, lambda machine, *details: None)

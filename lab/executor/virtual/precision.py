@@ -1,4 +1,4 @@
-"""The precision of torch's ops on the card: its autocast, and its half-precision products."""
+"""The precision of torch's ops on the card: its autocast, and its half-precision sums."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,37 +17,42 @@ _WIDENED = {
     *("cosine_similarity", "interpolate"),
 }
 _NARROWED = {"addmv", "addr", "mv", "einsum", "chain_matmul", "linalg_multi_dot"}
-_PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear", "einsum"}
+_SUMMING = {
+    *("matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear", "einsum", "conv1d"),
+    *("conv2d", "conv3d", "layer_norm", "group_norm", "scaled_dot_product_attention"),
+}
 _HALVES = torch.float16, torch.bfloat16
 
 
 def call_on_card(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     name, enabled = getattr(func, "__name__", ""), torch.is_autocast_enabled("cuda")
     if not enabled and not torch.is_autocast_enabled("cpu"):
-        return _product(func, args, kwargs) if name in _PRODUCTS else func(*args, **kwargs)
+        return _summed_in_fp32(func, args, kwargs) if name in _SUMMING else func(*args, **kwargs)
     narrow = torch.get_autocast_dtype("cuda")
     is_free = kwargs.get("dtype") is None and kwargs.get("out") is None
     if enabled and is_free and (name in _WIDENED or name in _NARROWED):
-        dtype = torch.float32 if name in _WIDENED else narrow
-
-        def cast(x: torch.Tensor) -> torch.Tensor:
-            return x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
-
-        args, kwargs = tree_map_only(torch.Tensor, cast, (args, kwargs))
+        args, kwargs = _cast((args, kwargs), torch.float32 if name in _WIDENED else narrow)
     with torch.autocast("cpu", narrow, enabled):
         return func(*args, **kwargs)
 
 
-def _product(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """As on the card, halves are summed in fp32. The CPU's own way is fifty times slower."""
+def _cast(values: Any, dtype: torch.dtype) -> Any:
+    def cast(x: torch.Tensor) -> torch.Tensor:
+        return x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
+
+    return tree_map_only(torch.Tensor, cast, values)
+
+
+def _summed_in_fp32(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """As on the card. The CPU's own way with halves is far slower, and may sum them as halves."""
     kwargs = dict(kwargs)
     out = kwargs.pop("out", None)
-    dtypes = {x.dtype for x in tensors_among((*args, *kwargs.values()))}
+    dtypes = {x.dtype for x in tensors_among((*args, *kwargs.values()))} - {torch.bool}
     if isinstance(args[-1] if args else None, torch.dtype):
         *args, kwargs["out_dtype"] = args
     if "out_dtype" not in kwargs and (len(dtypes) != 1 or dtypes.isdisjoint(_HALVES)):
         return func(*args, **kwargs, **({} if out is None else {"out": out}))
     dtype = kwargs.pop("out_dtype", None) or dtypes.pop()
-    args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.float, (args, kwargs))
+    args, kwargs = _cast((args, kwargs), torch.float32)
     result = func(*args, **kwargs).to(dtype)
     return result if out is None else out.resize_(result.shape).copy_(result)

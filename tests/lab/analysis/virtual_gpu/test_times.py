@@ -67,6 +67,7 @@ def test_a_profile_holds_no_figures(tmp_path):
     proton = pytest.importorskip("triton.profiler")
     with pytest.warns(UserWarning, match="measures nothing"):
         proton.start(str(tmp_path / "run"))
-    triple(torch.ones(8, device="cuda"))
+    with proton.scope("work", {"bytes": 64}):
+        triple(torch.ones(8, device="cuda"))
     proton.finalize()
     assert '"time (ns)": NaN' in (tmp_path / "run.hatchet").read_text()

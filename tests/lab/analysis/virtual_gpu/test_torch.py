@@ -146,6 +146,15 @@ def test_each_devices_autocast_leaves_the_other_alone():
         assert ((x @ x).dtype, (host @ host).dtype) == (torch.float32, torch.bfloat16)
 
 
+def test_halves_are_summed_in_fp32():
+    x = torch.ones(4096, 2, device="cuda").half()
+    bias = torch.zeros_like(x[0], requires_grad=True)
+    torch.nn.functional.layer_norm(x, [2], x[0], bias).backward(x)
+    assert bias.grad.tolist() == [4096, 4096]
+    product = torch.mm(x.T, x, out_dtype=torch.float32)
+    assert product.dtype == torch.float32 and product.eq(4096).all()
+
+
 def test_a_saved_tensor_comes_back_on_its_device():
     torch.save([torch.ones(2, device="cuda"), torch.ones(2)], file := io.BytesIO())
     for location, expected in (None, [1, 0]), ("cpu", [0, 0]), ("cuda", [1, 1]):
