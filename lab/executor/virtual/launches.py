@@ -82,7 +82,8 @@ class Launches:
                 _check_reachable(tensor, position, name)
         sizes = resolve_grid(kernel, grid, bound)
         with contextlib.suppress(Fault):
-            _allocate_descriptors(compile_kernel(kernel, bound), math.prod(sizes))
+            blocks = math.prod(sizes) * (bound.options.get("num_ctas") or 1)
+            _allocate_descriptors(compile_kernel(kernel, bound), blocks)
         self._machine.clock.count(kernel, sizes, bound)
         return handle
 
@@ -162,9 +163,9 @@ def _check_reachable(tensor: Any, position: int, name: str) -> None:
         )
 
 
-def _allocate_descriptors(compiled: Compiled, programs: int) -> None:
+def _allocate_descriptors(compiled: Compiled, thread_blocks: int) -> None:
     """From Hopper on, a descriptor that a kernel makes lies in memory that the user provides."""
     functions = compiled.plan.module.functions.values()
     count = sum(op.name == "make_tensor_descriptor" for body in functions for op in walk(body))
     if count and current_card().capability >= 90:
-        driver.allocate_scratch(programs * count * _DESCRIPTOR_BYTES, _DESCRIPTOR_BYTES)
+        driver.allocate_scratch(thread_blocks * count * _DESCRIPTOR_BYTES, _DESCRIPTOR_BYTES)

@@ -70,6 +70,17 @@ def first_tile_kernel(x_ptr):
     tiles.store([0, 0], tiles.load([0, 0]) + 1)
 
 
+def test_the_allocator_is_asked_for_room_for_each_descriptor():
+    sizes, x = [], torch.zeros(8, 4, device="cuda")
+
+    def launch():
+        triton.set_allocator(lambda size, *_: sizes.append(size) or x.new_empty(size))
+        first_tile_kernel[(1,)](x)
+
+    contextvars.Context().run(launch)
+    assert sizes == [128] and x.eq(1).all()
+
+
 def test_a_descriptor_needs_an_allocator():
     with pytest.raises(RuntimeError, match="set_allocator"):
         contextvars.Context().run(first_tile_kernel[(1,)], torch.zeros(8, 4, device="cuda"))
