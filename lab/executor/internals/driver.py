@@ -64,7 +64,7 @@ def _timed_in_a_graph(fn: Any, rep: int = 0, *args: Any, **kwargs: Any) -> Any:
 
 
 # Each of Triton's timers, and how to pick from its arguments those that still matter.
-BENCHMARKS = [
+BENCHMARKS: list[tuple[Any, str, Callable[..., Any]]] = [
     (triton.testing, "do_bench", _timed),
     (triton.testing, "do_bench_proton", _timed),
     (triton.testing, "do_bench_cudagraph", _timed_in_a_graph),

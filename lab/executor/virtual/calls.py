@@ -169,7 +169,7 @@ def _check_generator(generator: torch.Generator, on_card: bool) -> None:
         raise RuntimeError(f"Expected a '{expected}' device type for generator but found '{found}'")
 
 
-def _asked(answer: Callable[[Tensor], Any]) -> Call:
+def _asked(answer: Callable[[torch.device], Any]) -> Call:
     """A question about a tensor's device, which has this answer on the card."""
 
     def ask(machine: Machine, func: Call, tensor: Tensor) -> Any:

@@ -91,7 +91,7 @@ def _patches() -> Patches:
     cuda.install(patches)
     libraries.install(patches)
     stand_in = driver.StandIn(hook.launch_bound)
-    for owner, name, value in driver.replacements(lambda: current() and stand_in):
+    for owner, name, value in driver.replacements(lambda: stand_in if current() else None):
         patches.set(owner, name, value)
     for owner, name, arguments_of in driver.BENCHMARKS:
         patches.replace(owner, name, _benchmark(arguments_of))

@@ -54,13 +54,13 @@ class Stream(_Idle, torch.Stream):
     def is_capturing(self) -> bool:
         return False
 
-    def wait_event(self, event: "Event") -> None:
+    def wait_event(self, event: Any) -> None:
         pass
 
-    def wait_stream(self, stream: "Stream") -> None:
+    def wait_stream(self, stream: Any) -> None:
         pass
 
-    def record_event(self, event: "Event | None" = None) -> "Event":
+    def record_event(self, event: Any = None) -> Any:
         event = event or Event(None)
         event.record(self)
         return event
@@ -85,7 +85,7 @@ class Event(_Idle):
     def wait(self, stream: Stream | None = None) -> None:
         pass
 
-    def elapsed_time(self, end_event: "Event") -> float:
+    def elapsed_time(self, end_event: Any) -> float:
         if not self._clock or not end_event._clock:
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if not self._stamp or not end_event._stamp:
