@@ -190,7 +190,8 @@ class _Walk(_ReleasedWalk):
     def __init__(
         self, roots: tuple[Any, ...], skipped: set[str], knobs: Collection[str] = ()
     ) -> None:
-        self._knobs, self._launcher = set(knobs), roots[0] if roots else None
+        self._knobs = set(knobs)
+        self._launcher: Any = roots[0] if roots else ()
         self._caches: set[int | str] = set()  # ids, and names of attributes
         self._variables: set[tuple[int, str]] = set()  # a module's globals, and a name there
         for _ in range(2):  # one function may read a cache before another is seen to fill it

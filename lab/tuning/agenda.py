@@ -20,8 +20,9 @@ class Agenda:
         self._trials, self._deadline, self._lock = trials, deadline, threading.Lock()
         self._index = {trial.id: index for index, trial in enumerate(trials)}
         knobs = dict.fromkeys(knob for trial in trials for knob in trial.config)
-        axes = [[trial.config.get(knob) for trial in trials] for knob in knobs]
-        self._places = np.array([*map(_steps, [[trial.variant for trial in trials], *axes])]).T
+        axes: list[list[object]] = [[trial.variant for trial in trials]]
+        axes += [[trial.config.get(knob) for trial in trials] for knob in knobs]
+        self._places = np.array(list(map(_steps, axes))).T
         count = len(trials)
         self._left = (
             np.random.default_rng(0).permutation(count) if count > FEW else np.arange(count)

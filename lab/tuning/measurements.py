@@ -136,7 +136,7 @@ class Trial:
     def knobs(self) -> str:
         return ", ".join(f"{knob}={value!r}" for knob, value in self.config.items())
 
-    def reading(self, state: State, label: str, *timings: Timing | None) -> "Reading":
+    def reading(self, state: State, label: str, *timings: Any) -> "Reading":
         return Reading(self.workload, self.variant, self.config, state, label, *timings)
 
     def untimed(self, state: State, reason: object) -> "Reading":
