@@ -97,11 +97,13 @@ class FigureView(ipywidgets.VBox):
 
     def on_click(self, callback: Callable[[dict[str, Any]], None]) -> None:
         """Call back with a clicked point: its `part`, `curve`, `x`, `y` and `customdata`."""
-        self.on_msg(lambda _view, sent, _buffers: "view" in sent or callback(sent))
+        self.on_msg(lambda _view, sent, _buffers: None if "view" in sent else callback(sent))
 
     def on_link(self, callback: Callable[[str], None]) -> None:
         """Call back with the name of the view that a clicked `theme.link` leads to."""
-        self.on_msg(lambda _view, sent, _buffers: "view" in sent and callback(sent["view"]))
+        self.on_msg(
+            lambda _view, sent, _buffers: callback(sent["view"]) if "view" in sent else None
+        )
 
     def __repr__(self) -> str:
         titles = [_title(part) for part in self.parts if isinstance(part, dict)]

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import triton
 
@@ -115,7 +116,7 @@ def _findings(scene: Scene, pick: Picker) -> list[theme.Part]:
     remarks, opening = [*trace.findings, *trace.notes], findings.overview(trace)
     if timed and not trace.findings and timed.check():
         # Their launches are another run's, so the cells cannot be drawn.
-        unplaced = {"launch": None, "program": None, "tensor": None}
+        unplaced: dict[str, Any] = {"launch": None, "program": None, "tensor": None}
         remarks = [*(replace(each, **unplaced) for each in timed.findings), *trace.notes]
         text = f"The picture's input has no findings, but {timed.about} has, at full size."
         opening = [theme.note(text, "error")]
