@@ -10,6 +10,7 @@ dependencies:
   - triton>=3.6
   - numpy>=2
   - jupyterlab>=4.2
+  - ipython>=8
   - ipywidgets>=8.1
   - anywidget>=0.9
   - plotly>=6
