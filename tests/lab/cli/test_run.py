@@ -55,6 +55,17 @@ def test_a_finding_or_an_error_fails_the_run_and_names_its_line(run, body, words
     assert status == 1 and words in text
 
 
+@pytest.mark.filterwarnings("ignore:Times on the virtual")
+def test_a_script_is_tuned_by_forecasts_and_its_other_configs_are_checked(run):
+    status, text = run(
+        "configs = [triton.Config({'STEP': step}) for step in (4, 8)]\n"
+        "tuned = triton.autotune(configs, key=[])(fill)\n"
+        "launch = lambda: tuned[(2,)](out, BLOCK=8)\n"
+        "launch()\nprint(len(tuned.configs_timings), triton.testing.do_bench(launch) > 0)"
+    )
+    assert status == 1 and "2 True" in text and "script.py:5: race: " in text
+
+
 def test_the_scripts_own_status_is_kept(run):
     assert run("sys.exit(3)")[0] == 3
 
