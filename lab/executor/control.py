@@ -282,7 +282,7 @@ def _past_counted_turns(
     is_plain = all(op.compute or op.name == "condition" for op in walk(test))
     skipped = counted_turns(history, goes_on) if is_plain else 0
     looping.turns += skipped
-    return [ahead(*each, skipped) for each in history]
+    return [ahead(first, second, third, skipped) for first, second, third in history]
 
 
 def _identical(a: Held, b: Held) -> bool:

@@ -224,6 +224,10 @@ def _conversion(modifiers: set[str], target: str, source: str) -> Instruction | 
 _LARGEST = {"f16": 65504.0, "bf16": (2 - 2.0**-7) * 2.0**127, "tf32": (2 - 2.0**-10) * 2.0**127}
 
 
+def _select(a: np.ndarray, b: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return np.where(chosen & 1, a, b)
+
+
 def find(opcode: str, operands: int) -> Instruction | None:
     """The function of the operands' bits that gives the result's; None for an unknown opcode."""
     name, *words = opcode.split(".")
@@ -239,7 +243,7 @@ def find(opcode: str, operands: int) -> Instruction | None:
     if name == "mov":
         return lambda x: x
     if name == "selp":
-        return lambda a, b, chosen: np.where(chosen & 1, a, b)
+        return _select
     if name == "setp" and len(modifiers) == 1 and modifiers[0] in _COMPARISONS and "x" not in kind:
         function, result = _COMPARISONS[modifiers[0]], "pred"
     elif _is_float(kind):

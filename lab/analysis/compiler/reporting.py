@@ -122,7 +122,10 @@ def _binary(source: Any, options: Any, functions: Sequence[Any]) -> backend.Bina
         raise  # past the cache, since a quieter machine may be in time
     except ChildFailed as failure:
         return _failure(failure)
-    return result if isinstance(result, backend.Binary) else _rejection(*result, printed)
+    if isinstance(result, backend.Binary):
+        return result
+    reason, line = result
+    return _rejection(reason, line, printed)
 
 
 def _failure(failure: ChildFailed) -> Problem:

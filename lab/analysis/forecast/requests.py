@@ -18,6 +18,7 @@ from lab.analysis.compiler.report import MemorySite, Report
 from lab.analysis.forecast.sample import ProgramRun, Touch
 from lab.analysis.tracing.launch_log import access_of
 from lab.analysis.tracing.reruns import compiled_forms
+from lab.executor import MemoryEvent
 
 LINE_BYTES = 128
 SLICE_BYTES = 512  # neighbouring bytes that one slice of L2 serves
@@ -38,7 +39,7 @@ class Requests:
 
 
 def compiled_sites(programs: Sequence[ProgramRun], report: Report) -> dict[Hashable, MemorySite]:
-    firsts = {}
+    firsts: dict[Hashable, MemoryEvent] = {}
     for touch in (touch for program in programs for touch in program.touches):
         if not touch.event.buffer.shared:
             firsts.setdefault(touch.event.instruction, touch.event)

@@ -47,6 +47,7 @@ class Calibration:
             **self._latencies(),
             **self._l2(),
             **self._dram(),
+            checked=True,
         )
 
     def _units(self) -> dict[str, float]:

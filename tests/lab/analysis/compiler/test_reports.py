@@ -1,5 +1,6 @@
 import re
 import runpy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -224,4 +225,4 @@ def test_the_listed_h100_is_what_the_driver_describes():
     card = installed_card(torch.device("cuda"))
     if "H100 80GB HBM3" not in card.name:
         pytest.skip("needs an H100 SXM")
-    assert vars(card) | {"name": "H100"} == vars(CARDS["H100"])
+    assert replace(card, name="H100") == CARDS["H100"]
