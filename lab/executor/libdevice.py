@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from lab.executor.exact import fma, high_product
 from lab.executor.formats import unsigned
@@ -32,7 +33,12 @@ def _wide(function: Function) -> Function:
 
 def _special(name: str) -> Function:
     """NumPy has no special functions, but torch has."""
-    return _wide(lambda x: getattr(torch.special, name)(torch.from_numpy(x)).numpy())
+
+    def function(x: np.ndarray) -> np.ndarray:
+        with _disable_current_modes():  # or they would take it for an op of the launcher's
+            return getattr(torch.special, name)(torch.from_numpy(x)).numpy()
+
+    return _wide(function)
 
 
 def _bit_length(x: np.ndarray) -> np.ndarray:

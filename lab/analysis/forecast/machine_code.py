@@ -114,11 +114,17 @@ class MachineCode:
         names = Counter(each.name for each in self.code[start : self.loops[start] + 1])
         estimates = []
         for body in (body for place, body in self._written if line_at(*place[:2]) in same_loop):
-            for pattern, kept in _LANDMARKS.items():
-                written = sum(bool(re.match(pattern, opcode)) for opcode in body)
-                if written and (found := sum(names[name] for name in kept)):
-                    estimates.append(found / written)
-                    break
+            ratios = {
+                kept[0]: found / written
+                for pattern, kept in _LANDMARKS.items()
+                if (written := sum(bool(re.match(pattern, opcode)) for opcode in body))
+                and (found := sum(names[name] for name in kept))
+            }
+            if "LDG" in ratios and not names["MUFU"]:
+                # Unrolled turns may share loads. Only a special function adds multiply-adds.
+                estimates.append(max(ratios["LDG"], ratios.get("FFMA", 0)))
+            elif ratios:
+                estimates.append(next(iter(ratios.values())))
             else:
                 divisions = sum(opcode.startswith(("div", "rem")) for opcode in body)
                 # Here the loop's own three instructions are not repeated, and a division is many.

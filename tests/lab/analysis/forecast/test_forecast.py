@@ -9,6 +9,7 @@ import triton.language as tl
 
 import kernels
 import lab
+from lab.analysis.forecast import demands
 from lab.analysis.forecast.rates import rates_of
 from lab.executor.cards import CARDS
 from lab.views.forecast import time_view
@@ -106,6 +107,27 @@ def test_a_long_loop_counts_every_turn_and_every_copy_of_a_lane(kernel, lanes, t
     assert special.lines[0].text == "x = tl.exp2(-x)"
     advice = [each.change for each in forecast.launches[0].suggestions]
     assert any("fewer warps" in each for each in advice) == (threads > lanes)
+
+
+@triton.jit
+def slide(x_ptr, out_ptr, taps, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros([BLOCK], tl.float32)
+    for tap in range(taps):
+        total += tl.load(x_ptr + i + tap) * tl.load(x_ptr + tap)
+    tl.store(out_ptr + i, tl.erf(total))
+
+
+def test_unrolled_turns_that_share_loads_are_counted_once(monkeypatch):
+    routes, route = [], demands.route
+    monkeypatch.setattr(demands, "route", lambda *args: routes.append(route(*args)) or routes[-1])
+    lab.forecast(slide[(1024,)], meta(2**20), meta(2**20), 6400, 512, num_warps=2)
+    products = sum(times for each, times in routes[0].executed() if each.name == "FFMA")
+    assert products == pytest.approx(6400 * 512 / 64, rel=0.02)
+
+
+def test_a_function_that_the_executor_takes_from_torch_is_no_op_of_the_launcher():
+    assert lab.forecast(slide[(8,)], meta(2**12), meta(2**12), 4, 128).torch_ops == ()
 
 
 @triton.jit
