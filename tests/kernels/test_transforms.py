@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 from torch import func
+from torch._subclasses import FakeTensor
 from torch.autograd import functional
 from torch.overrides import TorchFunctionMode
 
@@ -85,6 +86,8 @@ def test_torchs_answer_or_a_clear_error(program, chain):
         want = transformed(program, torch, chain)
     except Exception as error:
         pytest.skip(f"torch cannot do this either: {type(error).__name__}")
+    if isinstance(want, FakeTensor):
+        pytest.skip("torch cannot do this either: its answer has no values")
     order = sum(name in DERIVATIVES for name in chain)
     if program == "euclidean_dist" and (order == 2 or {"jvp", "jacfwd"} & set(chain)):
         with pytest.raises(Exception, match=r"has no (second|forward-mode) derivative"):
