@@ -27,7 +27,6 @@ from tools.stills import camera
 
 ROOT = Path(__file__).resolve().parent.parent
 MAX_BYTES = 1_000_000
-FOLDED = "Make your prediction, then run the cell."
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 _METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -77,8 +76,8 @@ def fold_answers(notebook: NotebookNode) -> None:
                 cell.metadata.pop(key, None)
             if is_answer and cell.outputs:
                 cell.metadata.update(collapsed=True, jupyter={"outputs_hidden": True})
-                # JupyterLab shows the first line of what it folds.
-                cell.outputs.insert(0, new_output("display_data", {"text/markdown": FOLDED}))
+                # JupyterLab shows a line of the first output. Any text there would fail nbval.
+                cell.outputs.insert(0, new_output("display_data", {}))
 
 
 def local_paths(notebook: NotebookNode) -> list[str]:

@@ -9,7 +9,7 @@ from lab.views.document import save_html
 from lab.views.theme import note
 from lab.widgets.pages import every_view
 from tests.lab.views.samples import double
-from tools.refresh_notebooks import FOLDED, fold_answers
+from tools.refresh_notebooks import fold_answers
 
 pytestmark = pytest.mark.browser
 
@@ -67,11 +67,11 @@ def test_the_answer_to_a_prediction_shows_only_once_its_cell_has_run(open_notebo
     fold_answers(lesson)
     nbformat.write(lesson, folder / "lesson.ipynb")
     notebook = open_notebook("lesson.ipynb")
-    notebook.page.get_by_text(FOLDED).wait_for()
+    notebook.page.locator(".jp-OutputPlaceholder").wait_for()
     assert not notebook.page.get_by_text("42 programs").is_visible()
     notebook.run_cell(1)
     notebook.page.get_by_text("42 programs").wait_for()
-    assert not notebook.page.get_by_text(FOLDED).is_visible()
+    assert not notebook.page.locator(".jp-OutputPlaceholder").is_visible()
     notebook.close()
 
 

@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("nbclient")
 pytest.importorskip("playwright")
 
-from tools.refresh_notebooks import FOLDED, fold_answers, refresh
+from tools.refresh_notebooks import fold_answers, refresh
 
 
 def written(folder, code):
@@ -37,7 +37,7 @@ def test_only_the_outputs_that_answer_a_prediction_are_folded():
     fold_answers(nbformat.v4.new_notebook(cells=cells))
     folded = [index for index, cell in enumerate(cells) if cell.metadata.get("jupyter")]
     assert folded == [2, 3]
-    assert cells[2].outputs[0].data == {"text/markdown": FOLDED}
+    assert cells[2].outputs[0].data == {}
     assert cells[2].outputs[1].text == "3"
 
 
