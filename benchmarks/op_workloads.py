@@ -207,6 +207,7 @@ OTHER_SHAPES = (
     dist("4096², D=512, shuffled near copies", partial(near_copies, 4096, 512)),
     dist("4096², D=512, 100 clusters", partial(clustered, 4096, 512, 100)),
     dist("4096², D=512, 10 clusters", partial(clustered, 4096, 512)),
+    pull("256², D=16384", partial(points, 256, 256, 16384)),
     pull("8192², D=16", partial(points, 8192, 8192, 16)),
     pull("262144 × 8, D=64", partial(points, 2**18, 8, 64)),
     pull("131072 × 64, D=32", partial(points, 2**17, 64, 32)),

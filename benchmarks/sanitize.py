@@ -33,7 +33,7 @@ def main() -> None:
     kernels.histc(normal(9001), 50_000, -2, 2)
     x = normal(37, 131).requires_grad_()
     kernels.diff(x, 2, prepend=x[:, :1], append=x[:, :3]).sum().backward()
-    for n, depth in (37, 40), (2001, 70), (1501, 150):  # the last two are large enough for anchors
+    for n, depth in (301, 3), (37, 40), (2001, 70), (2401, 300):  # each path of the gradient
         x = clustered(n, depth, 3)[0].requires_grad_()
         kernels.euclidean_dist(x, x[:-7] + 1e-3).sum().backward()
     torch.cuda.synchronize()

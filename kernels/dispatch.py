@@ -49,7 +49,7 @@ class Operator:
     def __call__(self, *args: Any, out: torch.Tensor | None = None) -> torch.Tensor:
         if out is not None:
             return self._write(out, args)
-        if torch.compiler.is_compiling() or not _is_plain_call(args):
+        if not is_plain_call(*args):
             return self.registered(*args)
         return self._compute(*args)  # the dispatcher would cost as much again as all the checks
 
@@ -57,25 +57,7 @@ class Operator:
         return self.blank(*args).allocate(args[0])
 
     def _compute(self, *args: Any) -> torch.Tensor:
-        return self._launch(self._allocate(*args), args)
-
-    def _launch(self, out: torch.Tensor, args: tuple[Any, ...]) -> torch.Tensor:
-        if not out.numel():
-            return out
-        if out.is_cuda:
-            if not are_intercepted() and out.get_device() == torch._C._cuda_getDevice():
-                self.fill(out, *args)
-            else:
-                with torch.cuda.device(out.device):  # Triton launches on the current device
-                    self.fill(out, *args)
-        elif out.is_cpu or out.is_meta:  # meta comes only from a compile report, which runs nothing
-            with executor().executing():
-                self.fill(out, *args)
-        else:
-            raise NotImplementedError(
-                f"{self.name} has no kernel for {out.device}; move the tensors to 'cuda' or 'cpu'"
-            )
-        return out
+        return launch_on_device(self.name, self.fill, self._allocate(*args), *args)
 
     def _write(self, out: torch.Tensor, args: tuple[Any, ...]) -> torch.Tensor:
         tensors = [x for x in args if isinstance(x, torch.Tensor)]
@@ -84,14 +66,14 @@ class Operator:
                 f"{self.name}: out= does not support automatic differentiation, but an argument "
                 "requires grad; drop out=, or detach the argument"
             )
-        if torch.compiler.is_compiling() or not self._fits(out, args, tensors):
+        if not self._fits(out, args, tensors):
             return deliver(self.name, self(*args), out)
         torch.autograd.graph.increment_version(out)
-        return self._launch(out, args)
+        return launch_on_device(self.name, self.fill, out, *args)
 
     def _fits(self, out: torch.Tensor, args: tuple[Any, ...], tensors: list[torch.Tensor]) -> bool:
         """Whether the kernels can write straight into `out`."""
-        if not _is_plain_call((out, *tensors)) or not out.is_contiguous():
+        if not is_plain_call(out, *tensors) or not out.is_contiguous():
             return False
         if out.is_inference() and not torch.is_inference_mode_enabled():
             return False  # torch's copy raises the error
@@ -102,8 +84,32 @@ class Operator:
         return apart and out.dtype == dtype and out.shape == tuple(shape)
 
 
-def _is_plain_call(args: tuple[Any, ...]) -> bool:
+def launch_on_device(
+    op: str, fill: Callable[..., None], out: torch.Tensor, *args: Any
+) -> torch.Tensor:
+    """Call `fill(out, *args)` so that its kernels run where `out` is."""
+    if not out.numel():
+        return out
+    if out.is_cuda:
+        if not are_intercepted() and out.get_device() == torch._C._cuda_getDevice():
+            fill(out, *args)
+        else:
+            with torch.cuda.device(out.device):  # Triton launches on the current device
+                fill(out, *args)
+    elif out.is_cpu or out.is_meta:  # meta comes only from a compile report, which runs nothing
+        with executor().executing():
+            fill(out, *args)
+    else:
+        raise NotImplementedError(
+            f"{op} has no kernel for {out.device}; move the tensors to 'cuda' or 'cpu'"
+        )
+    return out
+
+
+def is_plain_call(*args: Any) -> bool:
     """Whether the tensors are just their memory, and no part of torch is watching the call."""
+    if torch.compiler.is_compiling():
+        return False
     for x in args:
         if type(x) in _NOT_TENSORS:
             continue

@@ -33,3 +33,14 @@ def _installed(device: int) -> Card:
     gpu: Any = torch.cuda.get_device_properties(device)  # torch's stubs lack a field
     capability = 10 * gpu.major + gpu.minor
     return Card(gpu.multi_processor_count, gpu.shared_memory_per_block_optin, capability)
+
+
+def has_wide_bus(x: torch.Tensor) -> bool:
+    """Whether its card's memory, as the H200's, needs more loads in flight than the H100's."""
+    card: Any = card_of(x)
+    return (_bus_bits(x.get_device()) if isinstance(card, Card) else card.bus_bits) > 5120
+
+
+@functools.cache
+def _bus_bits(device: int) -> int:
+    return torch.cuda.get_device_properties(device).memory_bus_width

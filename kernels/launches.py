@@ -1,12 +1,16 @@
-"""`kernel[grid](...)`, less the time that Triton takes to find the compiled kernel again."""
+"""Launches that are repeated, less the host's time for working them out again."""
 
 import functools
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from triton import JITFunction
 
 _TRITONS_OWN = JITFunction.__init__.__globals__
+_ALIGNMENT = 256  # of each tensor within a replay's one allocation
+_noted: ContextVar[list[Any] | None] = ContextVar("noted", default=None)
 
 
 def are_intercepted() -> bool:
@@ -45,11 +49,63 @@ class _Remembering(JITFunction):
             elif compiled := self.run(*args, grid=grid, warmup=False, **named):  # None if hooked
                 rest = [named.get(each.name, each.default) for each in self.params[len(args) :]]
                 known += compiled[(*grid, 1, 1)[:3]], rest
+            if (noted := _noted.get()) is not None:
+                noted.append((known, args[: self._pointers], scalars))
 
         return launch
 
 
+def replayed(launcher: Callable[..., None]) -> Callable[..., None]:
+    """Run a launcher once for each layout of its tensors, and after that only repeat its launches.
+
+    It takes nothing but tensors, and does nothing but allocate and make quick launches: a torch op
+    would not be repeated, and a view would be taken for an allocation.
+    """
+
+    @functools.wraps(launcher)
+    def launch(*tensors: torch.Tensor) -> None:
+        if are_intercepted():
+            launcher(*tensors)
+            return
+        device, starts = torch._C._cuda_getDevice(), [x.data_ptr() for x in tensors]
+        layouts = [(x.shape, x.stride(), x.dtype, x.data_ptr() % 16) for x in tensors]
+        if not (plan := _slot(launcher, device, *layouts)):
+            plan += _first_run(launcher, tensors)
+            return
+        scratch_bytes, launches = plan[:2]
+        if scratch_bytes:
+            scratch = tensors[0].new_empty(scratch_bytes, dtype=torch.uint8)
+            starts.append(scratch.data_ptr())
+        stream = torch._C._cuda_getCurrentRawStream(device)
+        for run, places, scalars in launches:
+            pointers = [place and starts[place[0]] + place[1] for place in places]
+            run(*pointers, *scalars, stream=stream)
+
+    return launch
+
+
+def _first_run(launcher: Callable[..., None], tensors: tuple[torch.Tensor, ...]) -> tuple[Any, ...]:
+    """The bytes of scratch, and the launches. A pointer is a tensor's number and an offset."""
+    distinct = [x.detach() for x in tensors]  # one tensor may be passed twice, this time only
+    noted: list[Any] = []
+    token = _noted.set(noted)
+    try:
+        launcher(*distinct)
+    finally:
+        _noted.reset(token)
+    places, size, launches = {id(x): (k, 0) for k, x in enumerate(distinct)}, 0, []
+    for known, pointers, scalars in noted:
+        if not known:  # a hook kept it from compiling
+            return ()
+        for x in pointers:
+            if x is not None and id(x) not in places:
+                places[id(x)] = len(tensors), size
+                size += x.nbytes + -x.nbytes % _ALIGNMENT
+        launches.append((known[0], [places.get(id(x)) for x in pointers], (*scalars, *known[1])))
+    return size, launches
+
+
 @functools.lru_cache(maxsize=4096)
 def _slot(*launch: Any) -> list[Any]:
-    """Where the compiled kernel's launcher and its named arguments are kept, for this launch."""
+    """Where whatever was worked out for this launch, or for this launcher, is kept."""
     return []

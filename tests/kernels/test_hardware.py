@@ -25,6 +25,13 @@ def test_each_card_gets_its_own_grid():
         assert launches(card, kernels.histc, x, 10, 0, 1) == [("count_in_shared", 4 * sms)]
 
 
+@pytest.mark.parametrize(("card", "warps"), [("H100", [4, 8]), ("H200", [8, 16])])
+def test_a_wider_bus_gets_more_warps(card, warps):
+    x = torch.empty(2**24, device="meta")
+    reports = lab.compile_report(lambda: (kernels.diff(x), kernels.histc(x, 9, 0, 1)), card=card)
+    assert [report.warps for report in reports] == warps
+
+
 def test_no_tensor_cores_are_chosen_below_capability_8():
     x, turing = torch.empty(2048, 128), replace(current_card(), capability=75)
     assert "distance_by_dot" in dict(launches("A100", kernels.euclidean_dist, x, x))

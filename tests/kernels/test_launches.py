@@ -5,7 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.launches import quick_launch
+from kernels.launches import quick_launch, replayed
 from lab.executor import executing
 
 
@@ -50,3 +50,39 @@ def test_the_lab_sees_a_launch_that_is_remembered(watched):
     with executing():
         fill[(1,)](x, None, 7, BLOCK=4)
     assert went == ["Triton"] * 2
+
+
+@pytest.fixture
+def chain(watched):
+    """A replayed launcher that passes its data through two scratch tensors, and its runs."""
+    (fill, went), runs = watched, []
+
+    @replayed
+    def launcher(out, x):
+        runs.append(x.shape)
+        first, second = x.new_empty(100), x.new_empty(3)
+        for target, source in (first, x), (second, first), (out, second), (out, None):
+            fill[(1,)](target, source, len(x), BLOCK=4)
+
+    return launcher, runs, went
+
+
+def test_a_replay_has_the_new_tensors_and_scratch_of_its_own(chain):
+    (launcher, runs, went), same = chain, torch.empty(8)
+    launcher(same, same)
+    went.clear()
+    launcher(out := torch.empty(8), x := torch.empty(8))
+    first, out, x = went[0][1][0], out.data_ptr(), x.data_ptr()
+    pointers = (first, x), (first + 512, first), (out, first + 512), (out, None)
+    assert went == [((1, 1, 1), (*pair, 8, 4, 0)) for pair in pointers]
+    assert first not in (out, x) and len(runs) == 1
+
+
+def test_another_layout_or_the_lab_runs_the_launcher_itself(chain):
+    (launcher, runs, _), x = chain, torch.empty(16)
+    for other in x[:8], x[:7], x[::2], x[1:9], x[:8].int(), x[8:]:
+        launcher(x, other)
+    assert len(runs) == 5
+    with executing():
+        launcher(x, x[:8])
+    assert len(runs) == 6

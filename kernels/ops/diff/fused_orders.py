@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
+from kernels.hardware import has_wide_bus
 from kernels.indexing import cdiv, divider, merge_axes, offsets, quotient, store_block
 from kernels.ops.diff.complex_values import complex_difference
 from kernels.ops.diff.passes import passes
@@ -83,7 +84,8 @@ def launch_fitted(x: torch.Tensor, out: torch.Tensor, n: int, dim: int) -> None:
     # Wide loads of bytes need a longer block to keep enough in flight, and a high order needs a
     # shorter one to leave registers for its window.
     block = 512 if n > 4 else 2048 if x.element_size() == 1 and x.stride(dim) > 1 else 1024
-    launch(x, out, n, dim, BLOCK=block, num_warps=4)
+    warps = 8 if block == 1024 and x.element_size() > 1 and has_wide_bus(x) else 4
+    launch(x, out, n, dim, BLOCK=block, num_warps=warps)
 
 
 RUNG = Variant(

@@ -7,13 +7,16 @@ contiguous out of shape (N, M). All three may have one more axis in front, the b
 import torch
 
 from kernels.hardware import card_of
+from kernels.launches import replayed
 from kernels.ops.euclidean_dist import (
     direct_tiles,
     gradient,
     gradient_by_dot,
+    gradient_shallow,
     program_per_pair,
     tensor_cores,
 )
+from kernels.ops.euclidean_dist.shares import Pairs
 from kernels.ops.euclidean_dist.tiles import extents
 from kernels.variants import Ladder
 
@@ -21,18 +24,40 @@ LADDER = Ladder(program_per_pair.RUNG, direct_tiles.RUNG, tensor_cores.RUNG)
 _LEAST_WORK = 2**27
 
 
-def suits_tensor_cores(x1: torch.Tensor, x2: torch.Tensor, shallow: int) -> bool:
+def suits_tensor_cores(x1: torch.Tensor, x2: torch.Tensor, shallow: int = 0) -> bool:
     n, m, depth = extents(x1, x2)
     # Tensor cores need three launches and a copy of the inputs, which only real work repays.
     is_small = depth <= shallow or min(n, m) <= 16 or x1.numel() * m <= _LEAST_WORK
     return not is_small and card_of(x1).capability >= 80  # Triton uses no older tensor cores
 
 
+@replayed
 def launch_fastest(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
     (tensor_cores if suits_tensor_cores(x1, x2, 16) else direct_tiles).launch_fitted(x1, x2, out)
 
 
+@replayed
 def launch_gradient(
-    out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, *pairs: torch.Tensor
+    of_x1: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, *pairs: torch.Tensor
 ) -> None:
-    (gradient_by_dot if suits_tensor_cores(x1, x2, 8) else gradient).launch(out, x1, x2, *pairs)
+    """`pairs` are the distances and their gradient."""
+    _pull(of_x1, x1, x2, Pairs.of(*pairs))
+
+
+@replayed
+def launch_gradients(
+    of_x1: torch.Tensor,
+    of_x2: torch.Tensor,
+    x1: torch.Tensor,
+    x2: torch.Tensor,
+    *pairs: torch.Tensor,
+) -> None:
+    _pull(of_x1, x1, x2, Pairs.of(*pairs))
+    _pull(of_x2, x2, x1, Pairs.of(*pairs).transposed())
+
+
+def _pull(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) -> None:
+    if x1.shape[-1] <= gradient_shallow.MOST_DEPTH:
+        gradient_shallow.launch(out, x1, x2, pairs)
+    else:
+        (gradient_by_dot if suits_tensor_cores(x1, x2) else gradient).launch(out, x1, x2, pairs)

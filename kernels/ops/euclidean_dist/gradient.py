@@ -4,9 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels.hardware import card_of
 from kernels.indexing import cdiv, power_of_two_from
 from kernels.launches import quick_launch
+from kernels.ops.euclidean_dist.shares import Pairs, add_up, my_share, share_out, weights_of
 from kernels.ops.euclidean_dist.tiles import (
     batch_strides,
     extents,
@@ -15,6 +15,7 @@ from kernels.ops.euclidean_dist.tiles import (
     tile_count,
 )
 
+ROWS = 8
 STEP = 8  # partners per turn
 
 
@@ -51,63 +52,23 @@ def pull_towards_partners(
         paired = (rows < n) & (cols < m)
         distances = load_points(distances_ptr, distances_strides, batch, rows, cols, paired)
         grad = load_points(grad_ptr, grad_strides, batch, rows, cols, paired)
-        weights = tl.where(distances == 0, 0.0, grad / distances)
+        weights = tl.where(distances == 0, 0.0, weights_of(grad, distances))
         b = load_points(x2_ptr, x2_strides, batch, cols, d, (cols < m) & (d < depth))
         total += tl.sum(weights[:, :, None] * (a[None, :, :] - b[:, None, :]), axis=0)
     tl.store(parts_ptr + (part * n + rows[:, None]) * depth + d, total, mask=inside)
 
 
-def share_out(out: torch.Tensor, tiles: int, steps: int, per_sm: int) -> tuple[torch.Tensor, int]:
-    """Too few tiles would leave SMs idle, so several programs each sum a share of the partners.
-
-    Returns room for their sums, which is `out` itself where it can be, and the steps in a share.
-    """
-    share = max(cdiv(steps, max(per_sm * card_of(out).sms // tiles, 1)), 4)
-    if share >= steps and out.element_size() >= 4:
-        return out[None], share
-    dtype = torch.promote_types(out.dtype, torch.float32)
-    return out.new_empty(max(cdiv(steps, share), 1), *out.shape, dtype=dtype), share
-
-
-@triton.jit
-def my_share(
-    share: tl.tensor,
-    steps: tl.tensor,
-    batch: tl.tensor,
-    n: tl.tensor,
-    depth: tl.tensor,
-    ROWS: tl.constexpr,
-    COLS: tl.constexpr,
-) -> tl.tuple:
-    """Where this program's steps start and end, and which matrix of the parts takes its sums."""
-    first, batches = (
-        tl.program_id(1) * share,
-        tl.num_programs(0) // tl.cdiv(n, ROWS) // tl.cdiv(depth, COLS),
-    )
-    return first, tl.minimum(first + share, steps), tl.program_id(1) * batches + batch
-
-
-def add_up(parts: torch.Tensor, out: torch.Tensor) -> None:
-    if parts.dtype != out.dtype:
-        out.copy_(parts.sum(0))
-    elif len(parts) > 1:
-        torch.sum(parts, 0, out=out)
-
-
-def launch(
-    out: torch.Tensor,
-    x1: torch.Tensor,
-    x2: torch.Tensor,
-    distances: torch.Tensor,
-    grad: torch.Tensor,
-) -> None:
+def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) -> None:
     n, m, depth = extents(x1, x2)
-    rows, coordinates = 32 if depth <= 8 else 16, min(power_of_two_from(depth), 128)
-    step = STEP * max(1, 32 // coordinates)
-    strides = tuple(map(batch_strides, (x1, x2, distances, grad)))
-    tiles = tile_count(out, rows, coordinates)
-    parts, share = share_out(out, tiles, cdiv(m, step), per_sm=8)
-    pull_towards_partners[tiles, len(parts)](
-        x1, x2, distances, grad, parts, n, m, depth, share, strides, step, rows, coordinates
+    rows, coordinates = min(power_of_two_from(n), ROWS), min(power_of_two_from(depth), 128)
+    strides, tiles = (
+        (batch_strides(x1), batch_strides(x2), *pairs.strides),
+        tile_count(out, rows, coordinates),
+    )
+    parts, count, share = share_out(out, tiles, cdiv(m, STEP), per_sm=8)
+    tensors, tile = (x1, x2, pairs.distances, pairs.grad, parts), (STEP, rows, coordinates)
+    warps = 2 if x1.dtype == torch.float64 else 1  # within a warp, the weights move with no barrier
+    pull_towards_partners[tiles, count](
+        *tensors, n, m, depth, share, strides, *tile, num_warps=warps
     )
     add_up(parts, out)

@@ -1,18 +1,21 @@
-"""The gradient on the tensor cores: sum(w (a - b)) = a sum(w) - w @ b, with w = grad / distance.
+"""The gradient on the tensor cores. With w = grad / distance, and q the anchor of partner b,
 
-That cancels for close pairs, so the product leaves them out, and a second kernel adds them.
+    sum(w (a - b)) = sum(w (a - q)) - w @ (b - q)
+
+The first sum has only one term for each anchor, once another product has added up its partners'
+weights. The two cancel for close pairs, which are left to close_pairs.py.
 """
 
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra import libdevice
 
 from kernels.hardware import card_of
 from kernels.indexing import cdiv, power_of_two_from
 from kernels.launches import quick_launch
-from kernels.ops.euclidean_dist.centring import centre
-from kernels.ops.euclidean_dist.gradient import add_up, my_share, share_out
+from kernels.ops.euclidean_dist.close_pairs import BITS, add_close_pairs, far_weights
+from kernels.ops.euclidean_dist.partners import ANCHORS, anchor_row, ready_partners, rounded
+from kernels.ops.euclidean_dist.shares import Pairs, add_up, my_share, share_out
 from kernels.ops.euclidean_dist.tiles import (
     batch_count,
     batch_strides,
@@ -21,57 +24,33 @@ from kernels.ops.euclidean_dist.tiles import (
     my_tile,
     tile_count,
 )
-from kernels.ops.euclidean_dist.weights import STEP, keep_weights, recall, slots_of, weigh
 
-ROWS, COLS = 64, 128
-PIPELINE_BYTES = 120 * 1024  # of shared memory, to load one step ahead
+ROWS, COLS = 128, 128
+MOST_REWEIGHED = 256  # coordinates; beyond them, it is quicker to keep the weights in memory
+KEPT_ROWS = 64  # of a tile of those weights
 
 
-def launch(
-    out: torch.Tensor,
-    x1: torch.Tensor,
-    x2: torch.Tensor,
-    distances: torch.Tensor,
-    grad: torch.Tensor,
-) -> None:
-    (n, m, depth), dtype = extents(x1, x2), torch.promote_types(x1.dtype, torch.float32)
-    cols = max(16, min(power_of_two_from(depth), COLS))
-    points, norms, units, width = centre(x1.to(dtype), x2.to(dtype), multiple=cols)
-    tiles, steps = tile_count(out, ROWS, cols), cdiv(m, STEP.value)
-    parts, share = share_out(out, tiles, steps, per_sm=2)
-    close = out.new_empty(batch_count(x1) * steps * n, 2, dtype=torch.int32)
-    shared, strides = (
-        (distances, grad, norms, units, close),
-        tuple(map(batch_strides, (distances, grad))),
-    )
-    halves = totals = None
-    if depth > COLS or units is None:  # fp64 leaves no registers for weighing
-        totals = norms.new_empty(len(close), points.shape[1] // width)
-        halves = points.new_empty(totals.numel(), STEP.value)
-        keep_weights[(tile_count(distances, 32, STEP.value),)](
-            *shared, halves, totals, n, m, strides, 32
+def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) -> None:
+    (n, m, depth), batches, size = extents(x1, x2), batch_count(x1), x1.element_size()
+    cols, step = max(16, min(power_of_two_from(depth), COLS)), max(128 // size, 32)
+    padded, tiles = cdiv(m, step) * step, tile_count(out, ROWS, cols)
+    partners = ready_partners(x2, cdiv(depth, cols) * cols, padded)
+    marks = out.new_empty(batches, n, padded // BITS.value, dtype=torch.int32)
+    weighing, kept = (pairs.distances, pairs.grad, partners.limits, marks), None
+    if depth > MOST_REWEIGHED:
+        kept = partners.limits.new_empty(batches, n, padded)
+        keep_weights[(tile_count(kept, KEPT_ROWS, BITS.value),)](
+            *weighing, kept, n, m, padded, pairs.strides, KEPT_ROWS, BITS.value
         )
-    stages = 2 if card_of(out).shared_bytes_per_program >= PIPELINE_BYTES else 1
-    pull_by_dot[tiles, len(parts)](
-        *shared,
-        halves,
-        totals,
-        points,
-        parts,
-        n,
-        m,
-        depth,
-        width,
-        share,
-        strides,
-        ROWS,
-        cols,
-        num_stages=stages,
+    parts, count, share = share_out(out, tiles, padded // step, per_sm=1, twice=True)
+    strides = *pairs.strides, batch_strides(x1), batch_strides(x2)
+    stage_bytes = (100 if size == 8 else 68) * 1024  # the tiles that one turn loads
+    stages = min(1 + card_of(out).shared_bytes_per_program // stage_bytes, 3)
+    tensors, sizes = (*weighing, kept, *partners[:3], x1, x2, parts), (n, m, depth, padded)
+    pull_by_dot[tiles, count](
+        *tensors, *sizes, share, strides, step, ROWS, cols, num_warps=8, num_stages=stages
     )
-    strides, close = (batch_strides(x1), batch_strides(x2), *strides), close.view(torch.int64)
-    pull_of_close_pairs[(tile_count(out, 1, cols),)](
-        x1, x2, distances, grad, close, parts, n, m, depth, strides, cols, num_warps=1
-    )
+    add_close_pairs(parts, x1, x2, pairs, marks, count, share * step)
     add_up(parts, out)
 
 
@@ -80,88 +59,83 @@ def launch(
 def pull_by_dot(
     distances_ptr: tl.tensor,
     grad_ptr: tl.tensor,
-    norms_ptr: tl.tensor,
-    units_ptr: tl.tensor,
-    close_ptr: tl.tensor,
-    halves_ptr: tl.tensor,
-    totals_ptr: tl.tensor,
-    points_ptr: tl.tensor,
+    limits_ptr: tl.tensor,
+    marks_ptr: tl.tensor,
+    kept_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    remainders_ptr: tl.tensor,
+    members_ptr: tl.tensor,
+    x1_ptr: tl.tensor,
+    x2_ptr: tl.tensor,
     parts_ptr: tl.tensor,
     n: tl.tensor,
     m: tl.tensor,
     depth: tl.tensor,
-    width: tl.tensor,
+    padded: tl.tensor,
     share: tl.tensor,
     strides: tl.tuple,
+    STEP: tl.constexpr,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
 ) -> None:
+    """fp32 is multiplied as two tf32 halves, which keep 21 bits. One half will do for 16 bits."""
     batch, first_row, first_coordinate = my_tile(n, depth, ROWS, COLS)
-    rows, d = first_row + tl.arange(0, ROWS), first_coordinate + tl.arange(0, COLS)[None, :]
-    stride, pairs = width if units_ptr is None else 2 * width, (distances_ptr, grad_ptr)
-    pulled = tl.zeros((ROWS, COLS), norms_ptr.dtype.element_ty)
-    weight = tl.zeros((ROWS,), pulled.dtype)
-    first, last, part = my_share(share, tl.cdiv(m, STEP), batch, n, depth, ROWS, COLS)
-    for step in range(first, last):
-        if halves_ptr is None:
-            high, low, units, sums = weigh(
-                pairs, strides, norms_ptr, units_ptr, close_ptr, batch, rows, step, n, m
-            )
-        else:
-            high, low, units, sums = recall(halves_ptr, totals_ptr, batch, rows, step, n, m)
-        cols = tl.cast(step, tl.int64) * STEP + tl.arange(0, STEP)[:, None]
-        b_ptr = points_ptr + (batch * (n + m) + n + cols) * stride + d
-        b = tl.load(b_ptr, mask=cols < m, other=0.0)
-        if units_ptr is None:
-            pulled = tl.dot(high, b, pulled, out_dtype=tl.float64)
-        else:
-            b_low = tl.load(b_ptr + width, mask=cols < m, other=0.0)
-            pulled += units[:, None] * tl.dot(high, b, tl.dot(high, b_low, tl.dot(low, b)))
-        weight += sums
+    rows, d = first_row + tl.arange(0, ROWS)[:, None], first_coordinate + tl.arange(0, COLS)
+    lanes, anchors = tl.arange(0, STEP), tl.arange(0, ANCHORS)
+    weighing, leads = (distances_ptr, grad_ptr, limits_ptr, marks_ptr), first_coordinate == 0
+    places = (batch * tl.cdiv(depth, COLS) * COLS + d) * padded + lanes[:, None]
+    members_ptr += (batch * ANCHORS + anchors) * padded + lanes[:, None]
+    SUM: tl.constexpr = limits_ptr.dtype.element_ty
 
-    rows = rows[:, None]
-    a_ptr = points_ptr + (batch * (n + m) + rows) * stride + d
-    a = tl.load(a_ptr, mask=rows < n, other=0.0).to(pulled.dtype)
-    if units_ptr is not None:
-        a += tl.load(a_ptr + width, mask=rows < n, other=0.0)
-        a *= tl.load(units_ptr + batch * (n + m) + rows, mask=rows < n, other=0.0)
-    total = a * weight[:, None] - pulled
-    tl.store(parts_ptr + (part * n + rows) * depth + d, total, mask=(rows < n) & (d < depth))
+    # Tensor cores round their sums towards zero. Subtracting keeps the running totals outside.
+    total, lacking = tl.zeros((ROWS, COLS), SUM), tl.zeros((ROWS, ANCHORS), SUM)
+    first, last, part = my_share(share, padded // STEP, batch, n, depth, ROWS, COLS)
+    for step in range(first, last):
+        start = tl.cast(step, tl.int64) * STEP
+        if kept_ptr is None:
+            weights = far_weights(weighing, strides, batch, rows, start, n, m, padded, leads, STEP)
+        else:
+            weights = tl.load(kept_ptr + (batch * n + rows) * padded + lanes + start, rows < n, 0.0)
+        high, members = rounded(weights), tl.load(members_ptr + start)
+        b = tl.load(offsets_ptr + start + places)
+        if remainders_ptr is not None:
+            low, b_low = weights - high, tl.load(remainders_ptr + start + places)
+            lacking -= tl.dot(high, members, tl.dot(low, members))
+            total -= tl.dot(high, b, tl.dot(high, b_low, tl.dot(low, b)))
+        elif tl.float32 == SUM:
+            lacking -= tl.dot(high, members)
+            total -= tl.dot(high, b)
+        else:  # fp64 has no registers for a second tile, and rounds to the nearest
+            lacking = tl.dot(-high, members, lacking, out_dtype=SUM)
+            total = tl.dot(-high, b, total, out_dtype=SUM)
+
+    inside = (rows < n) & (d < depth)
+    # Lanes outside may hold anything. Taking the total's gives `a` its layout, once and for all.
+    a = load_points(x1_ptr, strides[2], batch, rows, d, inside)
+    a = tl.where(inside, a, total)
+    for anchor in tl.range(ANCHORS, num_stages=1, loop_unroll_factor=4):
+        q = load_points(x2_ptr, strides[3], batch, anchor_row(anchor, m), d, d < depth)
+        total += tl.sum(tl.where(anchors == anchor, lacking, 0.0), 1, keep_dims=True) * (q - a)
+    tl.store(parts_ptr + (part * n + rows) * depth + d, total, mask=inside)
 
 
 @quick_launch
 @triton.jit
-def pull_of_close_pairs(
-    x1_ptr: tl.tensor,
-    x2_ptr: tl.tensor,
+def keep_weights(
     distances_ptr: tl.tensor,
     grad_ptr: tl.tensor,
-    close_ptr: tl.tensor,
-    parts_ptr: tl.tensor,
+    limits_ptr: tl.tensor,
+    marks_ptr: tl.tensor,
+    kept_ptr: tl.tensor,
     n: tl.tensor,
     m: tl.tensor,
-    depth: tl.tensor,
+    padded: tl.tensor,
     strides: tl.tuple,
-    COLS: tl.constexpr,
+    ROWS: tl.constexpr,
+    STEP: tl.constexpr,
 ) -> None:
-    """One row to a program. Each turn takes the lowest bit that is left in each of 32 words."""
-    batch, row, first_coordinate = my_tile(n, depth, 1, COLS)
-    d, steps = first_coordinate + tl.arange(0, COLS), tl.cdiv(m, STEP)
-    a = load_points(x1_ptr, strides[0], batch, row, d, d < depth)
-    total = tl.zeros_like(a)
-    for start in range(0, steps, 32):
-        words = start + tl.arange(0, 32).to(tl.int64)
-        close = tl.load(close_ptr + slots_of(batch, row, words, n, m), mask=words < steps, other=0)
-        for _ in range(tl.max(libdevice.popc(close))):
-            cols, found = words * STEP + libdevice.ffs(close) - 1, close != 0
-            distances = load_points(distances_ptr, strides[2], batch, row, cols, found)
-            grad = load_points(grad_ptr, strides[3], batch, row, cols, found)
-            b = load_points(
-                x2_ptr, strides[1], batch, cols[:, None], d, found[:, None] & (d < depth)
-            )
-            total += tl.sum(
-                tl.where(found[:, None], (grad / distances)[:, None] * (a - b), 0.0), axis=0
-            )
-            close &= close - 1
-    out_ptr, changed = parts_ptr + (batch * n + row) * depth + d, (d < depth) & (total != 0)
-    tl.store(out_ptr, tl.load(out_ptr, mask=changed, other=0.0) + total, mask=changed)
+    batch, first_row, start = my_tile(n, padded, ROWS, STEP)
+    rows = first_row + tl.arange(0, ROWS)[:, None]
+    weighing = distances_ptr, grad_ptr, limits_ptr, marks_ptr
+    weights = far_weights(weighing, strides, batch, rows, start, n, m, padded, True, STEP, False)
+    tl.store(kept_ptr + (batch * n + rows) * padded + start + tl.arange(0, STEP), weights, rows < n)

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import torch
 
 from kernels import checks
-from kernels.dispatch import Operator
-from kernels.ops.euclidean_dist import LADDER, launch_fastest, launch_gradient
+from kernels.dispatch import Operator, is_plain_call, launch_on_device
+from kernels.ops.euclidean_dist import LADDER, launch_fastest, launch_gradient, launch_gradients
 from kernels.outputs import Blank
 from kernels.variants import Config
 
@@ -68,6 +68,11 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
 
 def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     (x1, x2, distances), needed = ctx.saved_tensors, ctx.needs_input_grad
+    if needed[0] and needed[1] and is_plain_call(x1, x2, distances, grad) and grad.numel():
+        # The GPU often waits for the host here, so both are launched at the cost of one.
+        both = x1.new_empty(x1.shape), x2.new_empty(x2.shape)
+        launch_on_device(_OP, launch_gradients, *both, x1, x2, distances, grad)
+        return *both, None, None
     of_x1 = _GRADIENT(x1, x2, distances, grad) if needed[0] else None
     of_x2 = _GRADIENT(x2, x1, distances.mT, grad.transpose(-1, -2)) if needed[1] else None
     return of_x1, of_x2, None, None

@@ -139,7 +139,7 @@ def true_distances(x1, x2):
 
 
 @pytest.mark.usefixtures("as_if_large")
-@pytest.mark.parametrize("depth", [3, 12, 150])
+@pytest.mark.parametrize("depth", [3, 12, 150, 300])
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.double, 1e-11), (torch.half, 4e-3)]
 )
@@ -161,7 +161,33 @@ def test_each_row_of_the_gradient_is_accurate(device, depth, dtype, tolerance):
 
 
 @pytest.mark.usefixtures("as_if_large")
-@pytest.mark.parametrize("depth", [3, 20, 150])
+@pytest.mark.parametrize("centres", [2, 40])
+def test_tight_clusters_far_apart_keep_the_gradient_accurate(device, centres):
+    x = 1000 * random(centres, 24).repeat(160 // centres, 1) + random(160, 24, seed=1)
+    args = [each.to(device) for each in (x[:70], x[70:], random(70, 90, seed=2))]
+    true = gradients(true_distances, *(each.double() for each in args))
+    for got, want in zip(gradients(kernels.euclidean_dist, *args), true, strict=True):
+        assert ((got - want).norm(dim=-1) <= 1e-4 * want.norm(dim=-1)).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("n", "m", "depth"), [(900, 700, 3), (90, 70, 20), (4001, 3999, 128), (999, 601, 300)]
+)
+def test_a_repeated_call_takes_its_own_data(n, m, depth):
+    """The second and the third are replayed."""
+    for seed in range(3):
+        x = random(n + m, depth, seed=seed) + 30 * random(3, depth, seed=9)[torch.arange(n + m) % 3]
+        x1, x2 = (each.cuda().requires_grad_() for each in x.split([n, m]))
+        distances, grad = kernels.euclidean_dist(x1, x2), random(n, m, seed=seed).cuda()
+        assert_true_distances(distances.detach(), x1.detach(), x2.detach())
+        true = gradients(torch.cdist, x1.detach().double(), x2.detach().double(), grad.double())
+        for got, want in zip(torch.autograd.grad(distances, (x1, x2), grad), true, strict=True):
+            assert ((got - want).norm(dim=-1) <= 1e-4 * want.norm(dim=-1)).all()
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("depth", [3, 20, 300])
 def test_the_gradients_kernels_trace_with_no_findings(depth):
     x = random(70, depth).requires_grad_()
     assert not lab.trace(lambda: kernels.euclidean_dist(x, x + 1e-4).sum().backward()).findings
@@ -169,7 +195,7 @@ def test_the_gradients_kernels_trace_with_no_findings(depth):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.double])
-@pytest.mark.parametrize("depth", [128, 256])
+@pytest.mark.parametrize("depth", [128, 512])
 def test_the_large_kernels_fit_a_card_with_little_shared_memory(depth, dtype):
     x = torch.empty(4096, depth, dtype=dtype, device="meta", requires_grad=True)
     reports = lab.compile_report(lambda: kernels.euclidean_dist(x, x).sum().backward(), card="L4")
