@@ -9,29 +9,27 @@ import json
 import re
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import triton
 
 import lab
-from benchmarks.forecasts import computing, streaming
-from lab.analysis.forecast.rates import file_name
+from benchmarks.forecasts.measuring import SETS, measure, times_path
 from lab.analysis.forecast.results import Forecast
-from lab.executor.cards import CARDS, installed_card
+from lab.executor.cards import CARDS
 from lab.subjects.full_size import without_gpu
 from lab.subjects.ops import OPS
 from lab.tuning.replay import replay
-from lab.tuning.timer import time_torch
 from lab.views import theme
 
-HERE = Path(__file__).parent
-PAGE = HERE.parents[1] / "docs" / "forecast.md"
-STUDIES = [*streaming.STUDIES, *computing.STUDIES]
+PAGE = Path(__file__).parents[2] / "docs" / "forecast.md"
 MEDIAN_ERROR, WITHIN, INSIDE, WIDTH, PICKS, SECONDS = 0.15, 0.9, 0.8, 1.75, 0.8, 0.5
 
 
@@ -43,23 +41,21 @@ class Pair(NamedTuple):
 
 
 def pair(study: str, call: Callable[[], Forecast], measured_us: float) -> Pair:
-    call()
-    start = time.process_time()
-    return Pair(study, call(), measured_us, time.process_time() - start)
+    forecast = call()
+    seconds = timeit.repeat(
+        call, "import gc; gc.enable()", timer=time.process_time, repeat=3, number=1
+    )
+    return Pair(study, forecast, measured_us, float(np.median(seconds)))
 
 
-def times_path(card: Any) -> Path:
-    return (HERE / file_name(card)).with_suffix(".jsonl")
-
-
-def held_out(card: str) -> Iterator[Pair]:
+def timed(kernels: str, card: str) -> Iterator[Pair]:
     header, *rows = map(json.loads, times_path(CARDS[card]).read_text().splitlines())
     if header["triton"] != triton.__version__:
         print(
             f"The times are of Triton {header['triton']}, which compiles differently.",
             file=sys.stderr,
         )
-    for study in STUDIES:
+    for study in SETS[kernels]:
         torch.manual_seed(0)
         args = study.build()
         for row in (row for row in rows if row["study"] == study.name):
@@ -114,6 +110,7 @@ def plot(sets: dict[str, list[Pair]]) -> theme.Figure:
         }
         for factor in (1 / 1.5, 1, 1.5)
     ]
+    symbols = cycle(("circle", "cross", "diamond", "x", "square"))
     points = [
         {
             "type": "scatter",
@@ -121,9 +118,9 @@ def plot(sets: dict[str, list[Pair]]) -> theme.Figure:
             "name": name,
             "x": [p.measured_us for p in pairs],
             "y": [p.forecast.us for p in pairs],
-            "marker": {"symbol": symbol, "size": 6},
+            "marker": {"symbol": next(symbols), "size": 6},
         }
-        for (name, pairs), symbol in zip(sets.items(), ("circle", "cross", "diamond"), strict=True)
+        for name, pairs in sets.items()
     ]
     return theme.figure(
         [*points, *guides],
@@ -134,21 +131,6 @@ def plot(sets: dict[str, list[Pair]]) -> theme.Figure:
     )
 
 
-def measure() -> None:
-    card = installed_card(torch.device("cuda"))
-    rows: list[dict[str, Any]] = [
-        {"card": card.name, "torch": torch.__version__, "triton": triton.__version__}
-    ]
-    for study in STUDIES:
-        torch.manual_seed(0)
-        with torch.device("cuda"):
-            args = study.build()
-        for config in study.configs:
-            us = time_torch(partial(study.launcher, *args, **config)).median_us
-            rows.append({"study": study.name, "config": config, "us": us})
-    times_path(card).write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -157,9 +139,13 @@ def main() -> int:
     parser.add_argument("--write", action="store_true", help="into docs/; needs Chromium")
     arguments = parser.parse_args()
     if arguments.measure:
-        measure()
+        measure([study for studies in SETS.values() for study in studies])
         return 0
-    sets = {f"held out, {card}": list(held_out(card)) for card in ("H100", "H200")}
+    sets = {
+        f"{kernels}, {card}": list(timed(kernels, card))
+        for kernels in SETS
+        for card in ("H100", "H200")
+    }
     sets["the ops' recordings, H100"] = list(recordings())
     for name, pairs in sets.items():
         for study in dict.fromkeys(each.study for each in pairs):

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import triton.language as tl
+
+BF16, HALF = torch.bfloat16, torch.float16
+Const, Value = tl.constexpr, tl.tensor  # short, so that a kernel's parameters fit a line
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,7 @@ class Study:
     launcher: Callable[..., Any]
     build: Callable[[], tuple[Any, ...]]  # on torch's default device
     configs: list[dict[str, int]]
+    reference: Callable[..., torch.Tensor] | None = None  # given narrow floats as fp32
 
 
 def grid_of(**knobs: list[int]) -> list[dict[str, int]]:

@@ -23,7 +23,7 @@ from lab.executor.influence import EXTREMES, LOADS, WRITES, Flags, influenced, u
 from lab.executor.internals.frontend import Bound
 from lab.executor.internals.functions import is_library
 from lab.executor.internals.marks import Mark, mark_number
-from lab.executor.ir import Block, Module, Op, Type, walk
+from lab.executor.ir import ENTRY, Block, Module, Op, Region, Type, walk
 from lab.executor.lanes import Lanes
 from lab.executor.launching import tensors_in
 from lab.executor.memory import (
@@ -46,5 +46,5 @@ from lab.executor.scheduling import run_programs
 from lab.executor.strays import VERBS
 from lab.executor.undefined import undefined_lanes
 from lab.executor.virtual.clock import Forecasts
-from lab.executor.virtual.entering import accepting_cuda, imitating_cuda
+from lab.executor.virtual.entering import accepting_cuda, imitating_cuda, off_the_machine
 from lab.executor.virtual.launches import fault_behind

@@ -44,8 +44,9 @@ _ADVICE = {
         "the rest of the body."
     ),
     r"[Ll]oop-carried variable": (
-        "Start the variable with the type and shape that it has in the loop, such as 0.0 or "
-        "tl.zeros([BLOCK], tl.float32)."
+        "Start the variable with the shape and dtype that it has in the loop: tl.zeros([BLOCK], "
+        "dtype) for a block, or tl.zeros([], dtype) for one number. A bare 0.0 is a float32, and "
+        "a bare 0 an int32."
     ),
     r"more than one value is ambiguous|Unsupported conditional|this `if` is a block": (
         "An `if` decides for the whole program. Choose lane by lane with tl.where(condition, a, b)."
@@ -83,6 +84,11 @@ _ADVICE = {
         "tl.store(out_ptr + i, x), or pick lanes with tl.where and tl.sum."
     ),
     r"for \*\*": "Triton has no ** operator. Multiply, or use libdevice.pow.",
+    r"'MatMult'": "Triton has no @ operator. Multiply two tiles with tl.dot(a, b).",
+    r"core\.tuple'> to tensor": (
+        "A list cannot stand here. A descriptor's tile is read with its own a.load([row, col]), "
+        "and written with a.store([row, col], tile)."
+    ),
     r"has no len\(\)": "A pointer does not know its tensor's length: pass that as an argument.",
     r"'torch\.|module 'torch|function referenced|must be Tensor": (
         "A kernel can call only tl functions and other @triton.jit functions, not torch or NumPy."

@@ -25,6 +25,12 @@ class Card:
     shared_bytes_per_sm: int
     l2_bytes: int
     memory_bytes: int = field(compare=False)  # two cards of one model may differ a little
+    # The SMs' and the memory's top rates in kHz, and the width of the memory's bus in bits.
+    clocks: tuple[int, int, int] = field(default=(0, 0, 0), compare=False)
+
+    @property
+    def bus_bits(self) -> int:
+        return self.clocks[2]
 
     @property
     def programs_per_sm(self) -> int:
@@ -40,16 +46,16 @@ class Card:
         return self.shared_bytes_per_sm - self.reserved_shared_bytes
 
 
-CARDS = {
+CARDS = {  # the SXM models, where there are several
     card.name: card
     for card in (
-        Card("H100", 90, 132, 64, 228 * KIB, 50 * MIB, 80 << 30),  # the SXM model
-        Card("H200", 90, 132, 64, 228 * KIB, 60 * MIB, 140 << 30),
-        Card("B200", 100, 148, 64, 228 * KIB, 126 * MIB, 179 << 30),
-        Card("A100", 80, 108, 64, 164 * KIB, 40 * MIB, 80 << 30),
-        Card("L4", 89, 58, 48, 100 * KIB, 48 * MIB, 22 << 30),
-        Card("RTX 4090", 89, 128, 48, 100 * KIB, 72 * MIB, 24 << 30),
-        Card("RTX 5090", 120, 170, 48, 100 * KIB, 96 * MIB, 32 << 30),
+        Card("H100", 90, 132, 64, 228 * KIB, 50 * MIB, 80 << 30, (1_980_000, 2_619_000, 5120)),
+        Card("H200", 90, 132, 64, 228 * KIB, 60 * MIB, 140 << 30, (1_980_000, 3_201_000, 6016)),
+        Card("B200", 100, 148, 64, 228 * KIB, 126 * MIB, 179 << 30, (1_965_000, 3_996_000, 7680)),
+        Card("A100", 80, 108, 64, 164 * KIB, 40 * MIB, 80 << 30, (1_410_000, 1_593_000, 5120)),
+        Card("L4", 89, 58, 48, 100 * KIB, 48 * MIB, 22 << 30, (2_040_000, 6_251_000, 192)),
+        Card("RTX 4090", 89, 128, 48, 100 * KIB, 72 * MIB, 24 << 30, (2_520_000, 10_501_000, 384)),
+        Card("RTX 5090", 120, 170, 48, 100 * KIB, 96 * MIB, 32 << 30, (2_407_000, 14_001_000, 512)),
     )
 }
 
@@ -98,4 +104,5 @@ def installed_card(device: torch.device) -> Card:
         shared_bytes_per_sm=properties.shared_memory_per_multiprocessor,
         l2_bytes=properties.L2_cache_size,
         memory_bytes=properties.total_memory,
+        clocks=(properties.clock_rate, properties.memory_clock_rate, properties.memory_bus_width),
     )

@@ -153,7 +153,8 @@ class _Looping:
         self.rows = np.arange(len(frame.programs))
         self.left: list[tuple[np.ndarray, Sequence[Held]]] = []
         self.enclosing, self.turns = frame.batch.turn, 0
-        self.loop = Loop(frame.site(op), frame.instruction(op), op.outputs, trips, op.polls)
+        body = op.regions[-1][ENTRY].ops
+        self.loop = Loop(frame.site(op), frame.instruction(op), op.outputs, trips, op.polls, body)
         frame.batch.run.observer.entered(self.loop)
 
     def keep(self, going: np.ndarray, values: Sequence[Held]) -> Sequence[Held] | None:

@@ -74,6 +74,7 @@ class Loop:
     types: Sequence[Type]  # of the carried values
     trips: int | None  # of a for loop: the most that any program of the batch will make
     polls: bool
+    body: Sequence[Op]
     notes: Any = None  # the observer's own
 
 

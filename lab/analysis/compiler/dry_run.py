@@ -49,7 +49,15 @@ class _DryRun(TorchDispatchMode):
         written = written_by(func, args, kwargs)
         if any(tensor.untyped_storage() in self.protected for tensor in tensors_in(written)):
             return _skipped(func, written)
+        if is_product(func) and not written and sum(map(torch.numel, tensors_in(args))) > 2**20:
+            # It could take minutes on the CPU, and no launch is compiled for its values.
+            shapes = tree_map_only(torch.Tensor, lambda x: x.to("meta"), args)
+            return torch.zeros_like(func(*shapes, **kwargs), device=args[0].device)
         return func(*args, **kwargs)
+
+
+def is_product(func: Any) -> bool:
+    return func.overloadpacket.__name__ in ("mm", "bmm", "addmm", "baddbmm")
 
 
 def _reads_values(func: Any, kwargs: Mapping[str, Any]) -> bool:

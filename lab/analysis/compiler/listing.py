@@ -43,7 +43,7 @@ def source_lines(ttgir: str, ptx: str, sources: Sequence[Source]) -> tuple[Sourc
     for column, instructions in enumerate((ttgir_instructions(ttgir), ptx_instructions(ptx))):
         for text, places, _ in instructions:
             if places:
-                produced[_in_own_code(places)[:2]][column].append(text)
+                produced[in_own_code(places)[:2]][column].append(text)
     return tuple(
         SourceLine(source.name, source.file, line, text, tuple(code[0]), tuple(code[1]))
         for source in sources
@@ -90,7 +90,7 @@ def memory_sites(ttgir: str, ptx: str, warps: int) -> tuple[MemorySite, ...]:
             == 1
         )
         transposes = len(shape) == 2 and shared is not None and (shared[1] == "true") == along_rows
-        place = _in_own_code(places)
+        place = in_own_code(places)
         sites.append(MemorySite(kind, place, shape, layout, opcode, size, transposes))
     return tuple(sites)
 
@@ -141,7 +141,7 @@ def ptx_with_labels(ptx: str) -> Iterator[Instruction]:
 def cited_accesses(ptx: str) -> dict[tuple[AccessKind, Place], Place]:
     """The true place of each access that the machine code will put on another line."""
     return {
-        (PTX_KINDS[family], Place(places[0].file, cited, 0)): _in_own_code(places)
+        (PTX_KINDS[family], Place(places[0].file, cited, 0)): in_own_code(places)
         for text, places, cited in ptx_instructions(ptx)
         if cited
         and places
@@ -162,11 +162,11 @@ def ptx_loops(ptx: str) -> list[tuple[Place, list[str]]]:
             continue
         opcodes.append(opcode)
         if opcode.startswith("bra") and places and (label := operands.rstrip(";")) in starts:
-            loops.append((_in_own_code(places), opcodes[starts[label] :]))
+            loops.append((in_own_code(places), opcodes[starts[label] :]))
     return loops
 
 
-def _in_own_code(places: tuple[Place, ...]) -> Place:
+def in_own_code(places: tuple[Place, ...]) -> Place:
     return next((place for place in places if not is_library(place.file)), places[-1])
 
 

@@ -1,12 +1,13 @@
 """Which of the sectors that a launch asks for are in L1, in L2, or only in DRAM.
 
-Within a program, a sector is still cached if little has been touched since. Between programs, a
-typical one is compared with its neighbours, and nothing can be fetched less often than once.
+A sector is still cached if little has been touched since: by its own program, or by the programs
+between two that read the same tile. For tiles that only overlap, a typical program is compared with
+its neighbours. Nothing can be fetched less often than once.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from lab.analysis.coalescing import SECTOR_BYTES
 from lab.analysis.forecast.requests import start_of
 from lab.analysis.forecast.sample import Sample, Touch
+from lab.analysis.forecast.sharing import UNSHARED, Sharing, sharings_of
 from lab.executor import Buffer, distinct
 
 _PROGRAMS_READ = 4
@@ -47,6 +49,7 @@ class Flow:
     past_l1: float = 0
     first: float = 0  # that this program has not touched before
     evicted: float = 0  # that it has, but so long ago that L2 has lost them
+    sharing: Sharing = UNSHARED
     dram_read: float = 0
     dram_written: float = 0
     scattered: float = 0  # the share of DRAM's bytes that go 64 at a time
@@ -75,6 +78,12 @@ def flows(
 ) -> dict[Hashable, Flow]:
     """Of the `moving` instructions. The `uncached` ones pass L1 by; `warm` storages are in L2."""
     found: dict[Hashable, Flow] = defaultdict(Flow)
+    loads = {
+        each.event.instruction for each in sample.programs[0].touches if each.event.kind == "load"
+    }
+    starts = {key: own for key, own in sample.starts.items() if key in loads and key in moving}
+    for key, sharing in sharings_of(starts).items():
+        found[key].sharing = sharing
     prints: dict[tuple[int, bool], _Footprint] = {}
     storages: dict[object, int] = {}
     typical = (
@@ -146,15 +155,22 @@ def _within(
     later, earlier = owner[order[1:][again]], owner[order[:-1][again]]
     new = counts - np.bincount(later, minlength=len(touches))
     weights = np.array([each.weight for each in touches])
-    clock = np.cumsum(counts * np.array([1 + each.skipped for each in touches]))
-    since = SECTOR_BYTES * np.minimum(clock[later] - clock[earlier], new @ weights)
+    turns = np.array([1 + each.skipped for each in touches])
+
+    def since(shares: np.ndarray | float) -> np.ndarray:
+        clock = np.cumsum(counts * turns * shares)
+        return SECTOR_BYTES * np.minimum(clock[later] - clock[earlier], new * shares @ weights)
+
+    shares = {key: float(flow.sharing.apart(crowd.resident)) for key, flow in found.items()}
+    apart = np.array([shares.get(each.event.instruction, 1) for each in touches])
     is_load = np.array([each.event.kind == "load" for each in touches])
     uses_l1 = is_load & [each.event.instruction not in uncached for each in touches]
     on_sm = min(crowd.per_sm, -(-crowd.programs // crowd.sms))
-    in_l1 = kept_after(since * on_sm, crowd.l1_bytes) * (uses_l1[later] & uses_l1[earlier])
+    in_l1 = kept_after(since(1) * on_sm, crowd.l1_bytes) * (uses_l1[later] & uses_l1[earlier])
     # A write to a sector that was only read still has to reach DRAM.
     is_news = ~is_load[later] & is_load[earlier]
-    lost = (1 - kept_after(since * crowd.resident, crowd.l2_bytes)) * (1 - in_l1) * ~is_news
+    lost = 1 - kept_after(since(apart) * crowd.resident, crowd.l2_bytes)
+    lost *= (1 - in_l1) * ~is_news * apart[later]
     hits, news, evicted = (
         np.bincount(later, each, len(touches)) for each in (in_l1, is_news, lost)
     )
@@ -172,15 +188,32 @@ class _Reach:
 
     own: float  # of one program
     least: float  # if each is moved once
-    shared: float  # if only programs that run together share them
+    shared: float  # if only neighbours and programs that start alike share them
+    again: float  # by those that start alike, but too long after one another
+    in_use: float  # by the programs of each wave between them, summed over the waves
     scattered: float
     is_regular: bool  # all programs make one pattern, moved along
 
 
+def _fetched_again(sharing: Sharing, found: Mapping[Hashable, Flow], crowd: Crowd) -> float:
+    """The share of programs for which L2 has lost what an earlier one fetched."""
+    window = np.maximum(sharing.gaps, crowd.resident)
+    # All programs that run together move on while one waits its turn.
+    passed = sharing.gaps * sum(each.first * each.sharing.apart(window) for each in found.values())
+    # But those of the first wave start at once.
+    later = np.where(sharing.gaps < crowd.resident, 1 - crowd.resident / crowd.programs, 1)
+    return float((1 - kept_after(passed, crowd.l2_bytes)) * later @ sharing.chances)
+
+
 def _reach(
-    footprint: _Footprint, writes: bool, first: float, sample: Sample, crowd: Crowd, load: float
+    footprint: _Footprint,
+    writes: bool,
+    found: Mapping[Hashable, Flow],
+    sample: Sample,
+    crowd: Crowd,
 ) -> _Reach:
-    """`first` is a program's new sectors here, and `load` those of all its tensors."""
+    own_flows = [found[each] for each in footprint.instructions]
+    first, load = (sum(each.first for each in flows) for flows in (own_flows, found.values()))
     sectors = {number: distinct(np.concatenate(each)) for number, each in footprint.sectors.items()}
     # DRAM moves two sectors at a time.
     pairs = {number: distinct(each >> 1) for number, each in sectors.items() if len(each)}
@@ -199,21 +232,45 @@ def _reach(
 
     pattern = footprint.patterns[anchor]
     is_regular = all(np.array_equal(pattern, each) for each in footprint.patterns.values())
-    shared = own * crowd.programs
+    # What programs far apart have in common too is a matter of chance, and is counted elsewhere.
+    far = [each for number, each in pairs.items() if number not in (anchor, *beside.values())]
+    chances = (np.isin(each, pairs[anchor]).mean() for each in far)
+    by_chance, unshared = 0 if is_regular else max(chances, default=1), own * crowd.programs
     for axis, number in beside.items():
+        if any(_start_alike(sample.starts.get(key), crowd, axis) for key in footprint.instructions):
+            continue
         between = math.prod(crowd.grid[:axis])
         kept = 1 if between <= crowd.resident else kept_after(between * load, crowd.l2_bytes)
-        common = np.isin(pairs[number], pairs[anchor]).mean() * kept
+        common = np.isin(pairs[number], pairs[anchor]).mean()
+        common = max(common - by_chance, 0) * kept
         step = abs(int(pairs[number][0] - pairs[anchor][0]))
         # A flat kernel that reads two rows meets the second again a few programs further on.
-        if step and np.ptp(pairs[anchor]) / step < min(
-            crowd.grid[axis], crowd.l2_bytes / load / between
+        if (
+            is_regular
+            and step
+            and np.ptp(pairs[anchor]) / step
+            < min(crowd.grid[axis], crowd.l2_bytes / load / between)
         ):
             common = max(common, 1 - len(distinct(pairs[anchor] % step)) / len(pairs[anchor]))
-        shared *= 1 - common * is_regular * (1 - 1 / crowd.grid[axis])
+        unshared *= 1 - common * (1 - 1 / crowd.grid[axis])
+    shares: dict[Sharing, float] = defaultdict(float)
+    for flow in own_flows:
+        shares[flow.sharing] += flow.first / first
+    shared = unshared * sum(share * each.firsts for each, share in shares.items())
+    again = sum(share * _fetched_again(each, found, crowd) for each, share in shares.items())
+    apart = sum(share * float(each.apart(crowd.resident)) for each, share in shares.items())
+    each_wave = least * crowd.programs / crowd.resident
     if is_regular:  # the programs of a wave move through a tensor together
-        shared = min(shared, least * max(1, crowd.programs / crowd.resident))
-    return _Reach(own, least, max(shared, least), scattered, is_regular)
+        shared = min(shared, each_wave)
+    in_use = min(own * crowd.programs * apart, each_wave)
+    again = min(unshared * again, max(each_wave - shared, 0))
+    return _Reach(own, least, max(shared, least), again, in_use, scattered, is_regular)
+
+
+def _start_alike(starts: np.ndarray | None, crowd: Crowd, axis: int) -> bool:
+    """Whether neighbours along an axis often do."""
+    step = math.prod(crowd.grid[:axis])
+    return starts is not None and 4 * np.sum(starts[step:] == starts[:-step]) > len(starts)
 
 
 def _between(
@@ -226,7 +283,7 @@ def _between(
 ) -> None:
     firsts = {key: sum(found[i].first for i in each.instructions) for key, each in prints.items()}
     reaches = {
-        key: _reach(prints[key], key[1], first, sample, crowd, sum(firsts.values()))
+        key: _reach(prints[key], key[1], found, sample, crowd)
         for key, first in firsts.items()
         if first
     }
@@ -237,9 +294,7 @@ def _between(
     for key, reach in reaches.items():
         footprint, writes, total = prints[key], key[1], reach.own * crowd.programs
         is_warm = footprint.buffer.storage in warm and not writes
-        moved = reach.least * (not is_warm) + (reach.shared - reach.least) * missing
-        # What the programs of each wave touch between them, summed over the waves.
-        in_use = min(total, reach.least * crowd.programs / crowd.resident)
+        moved = reach.least * (not is_warm) + (reach.shared - reach.least) * missing + reach.again
         # An SM that meets a small table again and again keeps it.
         in_l1 = 1 - _missing(reach.least, total, passing, crowd.l1_bytes)
         in_l1 *= max(0, 1 - reach.least * crowd.sms / total)
@@ -252,11 +307,11 @@ def _between(
             fetched = (flow.first * moved / total + flow.evicted) * reach.own / firsts[key]
             flow.scattered, flow.is_common = (
                 reach.scattered,
-                reach.is_regular and total > 4 * in_use,
+                reach.is_regular and total > 4 * reach.in_use,
             )
             flow.dram_written = fetched * writes
             flow.dram_read = fetched * (not writes or is_filled)
-            missed = flow.first * min(1, moved / in_use) + flow.evicted
+            missed = flow.first * min(1, moved / reach.in_use) + flow.evicted
             flow.waits_for_dram = min(1, missed / flow.past_l1) if flow.past_l1 else 0
             if not writes and instruction not in uncached:
                 flow.past_l1 -= flow.first * in_l1

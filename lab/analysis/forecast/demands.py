@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from lab.analysis.coalescing import SECTOR_BYTES
 from lab.analysis.compiler.report import Report
 from lab.analysis.forecast.caches import Crowd, kept_after
-from lab.analysis.forecast.lines import NOWHERE, Amounts
+from lab.analysis.forecast.lines import NOWHERE, Amounts, lines_with
 from lab.analysis.forecast.machine_code import Stretch, machine_code
 from lab.analysis.forecast.memory import Queue, Traffic, traffic_of
 from lab.analysis.forecast.rates import Rates
@@ -65,7 +65,11 @@ def work_of(
     l1 = card.shared_bytes_per_sm + _L1_BEYOND_SHARED - per_sm * report.shared_bytes
     crowd = Crowd((x, y, z), card.sms, per_sm, _L1_USABLE * l1, rates.l2_bytes)
     work = Work(
-        route(machine_code(report.cubin, report.ptx), sample.activity),
+        route(
+            machine_code(report.cubin, report.ptx),
+            sample.activity,
+            lines_with(report, "scf.for", "scf.while"),
+        ),
         *traffic_of(sample, report, crowd, rates, warm),
         report.warps,
         (report.spill_bytes or 0) * report.warps * WARP_SIZE,
@@ -114,14 +118,17 @@ def demands_of(work: Work, crowd: Crowd, rates: Rates) -> Demands:
     is_adrift = work.turns > 8 and runs["BAR"] < work.turns / 2
     in_step = min(work.warps, SCHEDULERS) if is_adrift else work.warps
     alone = Timeline(units, in_step).ns(work.route)
-    queued = units.at(replace(rates, dram_ns=_BUSY_LATENCY * rates.dram_ns))
+    slowing = 0.0
+    if of_card["DRAM"].total() * crowd.resident > 0.05 * alone.total():  # or DRAM is never busy
+        queued = units.at(replace(rates, dram_ns=_BUSY_LATENCY * rates.dram_ns))
+        slowing = Timeline(queued, in_step).ns(work.route).total() / alone.total() - 1
     instructions = sum(runs.values())
     return Demands(
         crowd,
         of_sm,
         of_card,
         alone,
-        slowing=Timeline(queued, in_step).ns(work.route).total() / alone.total() - 1,
+        slowing,
         parts=work.warps / in_step,
         unevenness=work.unevenness,
         instructions=instructions,

@@ -113,9 +113,12 @@ class _Forecaster(Observer):
         times = [_us_of(partial(run_config, tuner, config, args, kwargs)) for config in configs]
         _, best = min((math.inf if math.isnan(us) else us, at) for at, us in enumerate(times))
         knobs = ", ".join(f"{name}={value}" for name, value in configs[best].all_kwargs().items())
-        self._choice = (
-            f"The autotuner is taken to choose {knobs}, the best of {len(configs)} by forecast.",
+        choice = (
+            f"The autotuner is taken to choose {knobs}, the best of {len(configs)} by forecast."
         )
+        if refused := sum(map(math.isnan, times)):
+            choice += f" {refused} of them cannot run, as when tiles need too much shared memory."
+        self._choice = (choice,)
         return [configs[best]]
 
     def passed_through(self, name: str) -> None:

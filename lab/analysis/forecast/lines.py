@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import PurePath
 from typing import NamedTuple
 
+from lab.analysis.compiler.report import Report
 from lab.executor.source import Site
 
 
@@ -21,6 +22,15 @@ def line_at(file: str, number: int) -> Line:
 
 def line_of(site: Site | None) -> Line:
     return line_at(site.file, site.line) if site else NOWHERE
+
+
+def lines_with(report: Report, *names: str) -> set[Line]:
+    """Those that Triton turned into any of these ops."""
+    return {
+        line_at(line.file, line.line)
+        for line in report.lines
+        if any(name in op for op in line.ttgir for name in names)
+    }
 
 
 class Amounts(defaultdict[Line, float]):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lab.analysis.compiler.listing import cited_accesses, ptx_loops
+from lab.analysis.forecast.banks import conflicts_of
 from lab.analysis.forecast.lines import NOWHERE, Line, line_at
 from lab.executor import is_library
 from lab.executor.internals.backend import disassemble
@@ -40,6 +41,7 @@ _LANDMARKS = {
 class Instruction(NamedTuple):
     name: str  # "LDG"
     text: str  # "LDG.E.128 R4, desc[UR4][R2.64]"
+    form: str  # "LDG.E.128": the text, less any operands that do not change its cost
     line: Line  # in the user's code
     guarded: bool
     # The assembler's own schedule: the clocks until the next may issue, the scoreboard that
@@ -47,6 +49,7 @@ class Instruction(NamedTuple):
     stall: int
     signals: int
     awaits: int
+    conflicts: float  # how many times over shared memory's banks have to serve it
 
 
 @dataclass(frozen=True)
@@ -75,23 +78,26 @@ class MachineCode:
     def __init__(self, cubin: bytes, ptx: str) -> None:
         self.code: list[Instruction] = []
         labels: dict[str, int] = {}
-        line = NOWHERE
+        line, cited, conflicts = NOWHERE, NOWHERE, conflicts_of(ptx)
         moved: dict[object, Line] = {
-            (kind, line_at(*cited[:2])): line_at(*true[:2])
-            for (kind, cited), true in cited_accesses(ptx).items()
+            (kind, line_at(*said[:2])): line_at(*true[:2])
+            for (kind, said), true in cited_accesses(ptx).items()
         }
         for match in _STATEMENT.finditer(disassemble(cubin)):
             if match["label"]:
                 labels[match["label"]] = len(self.code)
             elif match["places"]:
-                line = _own_line(match["places"]) or line
+                cited, is_own = _cited_line(match["places"])
+                line = cited if is_own else line
             else:
                 text, control = match["text"].strip(), int(match["control"], 16) >> 41
                 guarded = bool(match["guard"] or re.match(r"BRA\S* !?U?P\d|BRA\.DIV", text))
                 schedule = control & 15, control >> 5 & 7, control >> 11 & 63
                 name = re.split(r"[. ]", text)[0]
                 own = moved.get((ACCESS_KINDS.get(name), line), line)
-                self.code.append(Instruction(name, text, own, guarded, *schedule))
+                turns = conflicts.get((name, cited), 1)
+                form = text if name == "DFMA" or "GMMA" in name else text.partition(" ")[0]
+                self.code.append(Instruction(name, text, form, own, guarded, *schedule, turns))
         self.targets = {
             at: labels[label[1]]
             for at, each in enumerate(self.code)
@@ -114,10 +120,11 @@ class MachineCode:
         names = Counter(each.name for each in self.code[start : self.loops[start] + 1])
         estimates = []
         for body in (body for place, body in self._written if line_at(*place[:2]) in same_loop):
+            opcodes = Counter(body)
             ratios = {
                 kept[0]: found / written
                 for pattern, kept in _LANDMARKS.items()
-                if (written := sum(bool(re.match(pattern, opcode)) for opcode in body))
+                if (written := sum(n for each, n in opcodes.items() if re.match(pattern, each)))
                 and (found := sum(names[name] for name in kept))
             }
             if "LDG" in ratios and not names["MUFU"]:
@@ -142,6 +149,8 @@ def is_end(instruction: Instruction) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _own_line(places: str) -> Line | None:
+def _cited_line(places: str) -> tuple[Line, bool]:
+    """The user's own line if one is named, or else the library's; and which of the two it is."""
     found = re.findall(r'"([^"]*)", line (\d+)', places)
-    return next((line_at(file, int(line)) for file, line in found if not is_library(file)), None)
+    file, number = next((each for each in found if not is_library(each[0])), found[0])
+    return line_at(file, int(number)), not is_library(file)

@@ -9,7 +9,7 @@ import numpy as np
 from lab.analysis.coalescing import SECTOR_BYTES
 from lab.analysis.compiler.report import MemorySite, Report
 from lab.analysis.forecast.caches import Crowd, Flow, flows
-from lab.analysis.forecast.lines import NOWHERE, Line, line_at, line_of
+from lab.analysis.forecast.lines import NOWHERE, Line, line_of, lines_with
 from lab.analysis.forecast.rates import Rates
 from lab.analysis.forecast.requests import (
     LINE_BYTES,
@@ -64,11 +64,7 @@ def traffic_of(
 ) -> tuple[Traffic, Queue]:
     groups, sites = by_instruction(sample.programs), compiled_sites(sample.programs, report)
     # An access with no compiled form was dropped, unless the copy engine makes it.
-    copied = {
-        line_at(line.file, line.line)
-        for line in report.lines
-        if any("async_tma" in op for op in line.ttgir)
-    }
+    copied = lines_with(report, "async_tma")
     moving = {key for key, (first, *_) in groups.items() if key in sites or _line(first) in copied}
     uncached = {key for key in moving if key not in sites or _passes_l1(sites[key])}
     traffic: Traffic = defaultdict(LineTraffic)

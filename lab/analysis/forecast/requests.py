@@ -15,6 +15,7 @@ from lab.analysis.coalescing import (
     sectors_of,
 )
 from lab.analysis.compiler.report import MemorySite, Report
+from lab.analysis.forecast.banks import ROW_BYTES, bank_turns
 from lab.analysis.forecast.sample import ProgramRun, Touch
 from lab.analysis.tracing.launch_log import access_of
 from lab.analysis.tracing.reruns import compiled_forms
@@ -65,9 +66,7 @@ def requests_of(
         asked = _asked(touch, site)
         lines, is_live = count_distinct(_floored(asked, LINE_BYTES)), asked[:, -1] != IDLE
         width = max(site.bytes_per_thread, 4)
-        turns = np.maximum(
-            _bank_turns(_floored(asked, width), LINE_BYTES // width), lines / lookups
-        )
+        turns = np.maximum(bank_turns(_floored(asked, width), ROW_BYTES // width), lines / lookups)
         turns = np.maximum(turns, is_live * width / 4)  # the registers take 128 bytes a clock
         needed = -(-count_distinct(asked) * site.bytes_per_thread // SECTOR_BYTES)
         columns = np.ones(len(asked)), sectors_of(asked, site), lines, turns, needed
@@ -110,9 +109,3 @@ def start_of(touch: Touch) -> int:
 
 def _floored(asked: np.ndarray, unit: int) -> np.ndarray:
     return np.where(asked == IDLE, IDLE, asked >> unit.bit_length() - 1)
-
-
-def _bank_turns(words: np.ndarray, banks: int) -> np.ndarray:
-    rows, columns = np.nonzero(np.diff(words, prepend=IDLE) != 0)
-    slots = rows * banks + (words[rows, columns] & banks - 1)
-    return np.bincount(slots, minlength=len(words) * banks).reshape(-1, banks).max(axis=1)

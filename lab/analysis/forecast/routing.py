@@ -1,11 +1,17 @@
 """The route that one warp takes through the machine code."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from lab.analysis.forecast.lines import NOWHERE, Line
-from lab.analysis.forecast.machine_code import Instruction, MachineCode, Stretch, is_end
+from lab.analysis.forecast.machine_code import (
+    ACCESS_KINDS,
+    Instruction,
+    MachineCode,
+    Stretch,
+    is_end,
+)
 
 
 @dataclass(frozen=True)
@@ -17,14 +23,15 @@ class Activity:
     turns: Mapping[Line, float]  # of the loop that starts there, in all
 
 
-def route(machine: MachineCode, activity: Activity) -> Stretch:
-    return Stretch(_Router(machine, activity).walk(0, len(machine.code), 1))
+def route(machine: MachineCode, activity: Activity, kept: Collection[Line]) -> Stretch:
+    """`kept` are the loops that Triton has not merged into the one around them."""
+    return Stretch(_Router(machine, activity, kept).walk(0, len(machine.code), 1))
 
 
 class _Router:
     """Decides each branch and the turns of each loop, from how often their source lines ran."""
 
-    def __init__(self, machine: MachineCode, activity: Activity) -> None:
+    def __init__(self, machine: MachineCode, activity: Activity, kept: Collection[Line]) -> None:
         self._machine, self._activity = machine, activity
         self._code, self._targets = machine.code, machine.targets
         # For each loop that is the source's: that one's line, and how far it is unrolled.
@@ -42,8 +49,33 @@ class _Router:
             before = [most for line, most in self._loops.values() if line == header]
             if not before or unrolling >= before[-1]:  # or it only makes the turns left over
                 self._loops[start] = header, unrolling
-        self._copies = Counter(header for header, _ in self._loops.values())
+        self._turns = self._shared_out(kept)
+        self._dead = self._loops.keys() - self._turns.keys()
         self._unrolled: set[Line] = set()  # loops that have been passed, whose leftovers follow
+
+    def _shared_out(self, kept: Collection[Line]) -> dict[int, float]:
+        """Each loop's turns in all. The compiler may have made several copies of the source's."""
+        loops, turns = self._activity.loops, self._activity.turns
+        headers = {start: header for start, (header, _) in self._loops.items()}
+        nests = {
+            start: {loops.get(each.line) for each in self._code[start : end + 1] if _works(each)}
+            for start, end in self._machine.loops.items()
+        }
+        # A copy that lacks an inner loop is for when that has no turns.
+        live = [
+            start
+            for start in headers
+            if not any(
+                headers[other] == headers[start] and nests[other] - nests[start] - {None, header}
+                for other, header in headers.items()
+            )
+        ]
+        copies, shares = Counter(headers[start] for start in live), {}
+        for start in live:
+            merged = [line for line in nests[start] if line and line not in kept]
+            most = max(turns.get(line, 0) for line in (headers[start], *merged))
+            shares[start] = most / copies[headers[start]]
+        return shares
 
     def walk(self, at: int, end: int, runs: float, inside: int = -1) -> list[Instruction | Stretch]:
         steps: list[Instruction | Stretch] = []
@@ -63,6 +95,8 @@ class _Router:
                 break
             elif here.name == "BRA" and at <= target <= end:
                 at = self._fork(steps, here, at, target, end, runs) if here.guarded else target
+            elif here.name == "BRA" and here.guarded and target > end and self._is_call(at, end):
+                break
         return steps
 
     def _loop(self, start: int, runs: float) -> Stretch:
@@ -70,7 +104,7 @@ class _Router:
         if start not in self._loops:
             return Stretch(self.walk(start, end, runs, start))
         header, unrolling = self._loops[start]
-        turns = self._activity.turns.get(header, 0) / self._copies[header] / unrolling
+        turns = self._turns.get(start, 0) / unrolling
         body = self.walk(start, end, turns, start)
         if unrolling > 1:
             self._unrolled.add(header)
@@ -90,7 +124,8 @@ class _Router:
         steps.append(self._branch(at, target, runs, chance))
         beyond = self._targets.get(target - 1, -1)
         if at < target and is_end(last):
-            steps.append(self._branch(target, end, runs, 1 - chance))
+            has_copy = any(target <= start < end for start in self._loops_of(branch))
+            steps.append(self._branch(target, end, runs, 1 if has_copy else 1 - chance))
             return end
         if last.name == "BRA" and not last.guarded and target < beyond <= end:
             # Where lanes differ inside one line, as in tl.erf, a warp runs both sides.
@@ -104,27 +139,42 @@ class _Router:
 
     def _chance(self, branch: Instruction, at: int, end: int, runs: float) -> float:
         """How likely the code from `at` is to run, given that the branch before it does."""
-        if any(at <= start < end for start in self._loops if self._loops[start][0] == branch.line):
+        within = [start for start in self._loops if at <= start < end]
+        if within and self._dead.issuperset(within):
+            return 0
+        if any(at <= start < end for start in self._loops_of(branch)):
             return 1
         if branch.line in self._unrolled and self._is_leftover(branch, at, end):
             return 0
-        following = []
-        for each in self._code[at:end]:
-            following.append(each)
-            if each.name in ("BRA", "EXIT"):
-                break
         # The slow paths of a division or a sine are for values that hardly occur.
         strange = any(
             at <= start < end and start not in self._loops for start in self._machine.loops
         )
         one_line = len({each.line for each in self._code[at:end]} | {branch.line}) <= 2
-        if any(each.name == "CALL" for each in following[:12]) or (strange and one_line):
+        if self._is_call(at, end) or (strange and one_line):
             return 0
+        following = self._straight(at, end)
         lines = Counter(each.line for each in following if each.line not in (NOWHERE, branch.line))
         if not lines or not runs:
             return 1
         return min(1, self._activity.runs.get(lines.most_common(1)[0][0], 0) / runs)
 
+    def _loops_of(self, branch: Instruction) -> list[int]:
+        return [start for start, (header, _) in self._loops.items() if header == branch.line]
+
+    def _straight(self, at: int, end: int) -> list[Instruction]:
+        """The code from `at` to the next branch."""
+        branches = (stop for stop in range(at, end) if self._code[stop].name in ("BRA", "EXIT"))
+        return self._code[at : next(branches, end - 1) + 1]
+
+    def _is_call(self, at: int, end: int) -> bool:
+        return any(each.name == "CALL" for each in self._straight(at, min(end, at + 12)))
+
     def _is_leftover(self, branch: Instruction, at: int, end: int) -> bool:
         lines = Counter(self._activity.loops.get(each.line) for each in self._code[at:end])
         return bool(lines) and lines.most_common(1)[0][0] == branch.line
+
+
+def _works(instruction: Instruction) -> bool:
+    """Unlike arithmetic on indices, the compiler does not move these into another loop."""
+    return instruction.name in ACCESS_KINDS or instruction.name.endswith("MMA")

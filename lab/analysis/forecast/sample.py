@@ -2,22 +2,23 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lab.analysis.forecast.lines import NOWHERE, Amounts, Line, line_of
 from lab.analysis.forecast.routing import Activity
+from lab.analysis.forecast.starts import starts_of
 from lab.analysis.sampling.programs import neighbours, spread
 from lab.analysis.sampling.sandbox import Sandbox
-from lab.executor import Block, Call, Fault, Loop, MemoryEvent, Observer, run_programs
+from lab.executor import Block, Call, Fault, Loop, MemoryEvent, Observer, Op, run_programs, walk
 
 # Effort is a count of the executor's steps, so that a busy machine gives the same forecast. A unit
 # takes about a nanosecond, the reading of the addresses included.
 ENOUGH_EFFORT, MOST_EFFORT = 100e6, 150e6
 USUAL_PROGRAMS, MOST_PROGRAMS, SURVEYED_PROGRAMS = 6, 48, 256
-_HEAVY_LANES = 4096  # a loop over blocks this large runs only a few turns
+_HEAVY_LANES, _HEAVY_OPS = 4096, 500  # a loop with this much in it runs only a few turns
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,7 @@ class ProgramRun:
 class Sample:
     programs: list[ProgramRun]  # spread over the grid
     neighbours: dict[int, ProgramRun]  # of the first of them, by axis
+    starts: dict[Hashable, np.ndarray]  # of each access that has known ones, in many programs
     activity: Activity
     products: float  # the arithmetic of one program's tl.dot
     unevenness: float  # the work of the longest program over that of a typical one
@@ -86,8 +88,9 @@ def sample_launch(call: Call, sandbox: Sandbox) -> Sample:
     unevenness = max(work) * len(work) / sum(work)
     if sampler.has_while and not (is_whole or cut_short or sampler.has_skipped):
         activity, unevenness = _surveyed(call, sandbox, activity, runs) or (activity, unevenness)
+    products /= len(typical)
     return Sample(
-        typical, beside, activity, products / len(typical), unevenness, is_whole, cut_short
+        typical, beside, starts_of(call), activity, products, unevenness, is_whole, cut_short
     )
 
 
@@ -177,10 +180,11 @@ class _Sampler(Observer):
         self.typical: list[int] = []
         self.loop_of: dict[Block, tuple[int, Line]] = {}  # the depth and line of the innermost
         self.has_skipped = self.has_while = self._has_atomics = False
-        self._lanes = 0
+        self._access_effort = 0
         self._open: list[Loop] = []
         self._entering: Loop | None = None
         self._depth = 0
+        self._lengths: dict[str, int] = {}  # of each function, in ops
         self._last_turns: dict[Loop, int] = {}
 
     def programs(self) -> Iterator[int]:
@@ -218,9 +222,10 @@ class _Sampler(Observer):
 
     def entered(self, loop: Loop) -> None:
         lanes = max((kind.lanes for kind in loop.types), default=1)
-        is_heavy = self._depth or (
-            lanes >= _HEAVY_LANES and lanes * (loop.trips or 0) > 24 * _HEAVY_LANES
-        )
+        is_heavy = lanes >= _HEAVY_LANES and lanes * (loop.trips or 0) > 24 * _HEAVY_LANES
+        inner = (kind.lanes for op in loop.body if op.name == "for" for kind in op.outputs)
+        is_heavy |= self._length(loop.body) > _HEAVY_OPS
+        is_heavy |= bool(self._depth) or max(inner, default=0) >= _HEAVY_LANES
         # Eight in the middle, so that a walk along a row enters a new sector as often as it should.
         self.most_turns = loop.notes = 5 if is_heavy else 11 if (loop.trips or 0) > 24 else 24
         self.has_while |= loop.trips is None
@@ -250,7 +255,7 @@ class _Sampler(Observer):
 
     def accessed(self, event: MemoryEvent) -> None:
         self._sandbox.accessed(event)
-        self._lanes += event.lanes.size
+        self._access_effort += 200_000 + 60 * event.lanes.size
         self._has_atomics |= event.kind == "atomic" and event.lanes.size > 1
         skipped = 0
         if event.turn and (loop := self._open[len(event.turn) - 1]).trips == event.turn[-1] + 2:
@@ -259,6 +264,15 @@ class _Sampler(Observer):
 
     def printed(self, line: str) -> None:
         """A forecast is not a run."""
+
+    def _length(self, ops: Sequence[Op]) -> int:
+        """With those of the functions that they call."""
+        for op in (
+            op for op in ops if op.name == "call" and op.attributes["callee"] not in self._lengths
+        ):
+            (callee,) = self._call.compiled.plan.module.regions_of(op)
+            self._lengths[op.attributes["callee"]] = self._length(list(walk(callee)))
+        return sum(self._lengths[op.attributes["callee"]] if op.name == "call" else 1 for op in ops)
 
     def _weight(self, turn: tuple[int, ...]) -> float:
         return math.prod(map(self._stands_for, self._open, turn))
@@ -271,4 +285,4 @@ class _Sampler(Observer):
         return (loop.trips - 3) / (loop.notes - 3) if is_middle else 1
 
     def _effort(self) -> float:
-        return _effort(self._call) + 60 * self._lanes
+        return _effort(self._call) + self._access_effort

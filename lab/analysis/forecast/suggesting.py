@@ -59,7 +59,10 @@ def _to_accesses(work: Work, demands: Demands, report: Report) -> Iterator[Chang
         yield words, "reuse", _relieved(demands, _CACHES, 0.5)
     is_pipelined = "async_copy" in report.ttgir or "async_tma" in report.ttgir
     if demands.of_sm["tensor cores"].total() and work.turns and not is_pipelined:
-        words = "Set num_stages to 3 or 4, so that the next tiles load while these are multiplied."
+        words = (
+            "Set num_stages to 3 or 4, so that the next tiles load while these are multiplied. "
+            "The launch takes it, and so does tl.range; Python's range ignores it."
+        )
         yield words, "compiler", _relieved(demands, ["latency"], dict.fromkeys(loads, 1 / 3))
 
 

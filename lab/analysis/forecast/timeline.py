@@ -4,6 +4,7 @@ The assembler has written into each instruction how long to stall and which resu
 The program's other warps are taken to move in step, so each instruction holds a unit for all.
 """
 
+import copy
 import math
 import re
 from collections import defaultdict
@@ -16,6 +17,7 @@ Wait = tuple[float, Line]  # until which clock, and for which line's result
 
 _NOTHING = 0.0, NOWHERE
 _NO_SCOREBOARD = 7
+_WAITS = ("DEPBAR", "WARPGROUP", "SYNCS", "EXIT")  # for something other than a scoreboard
 _SETTLING_TURNS = 6  # of a pipelined loop, both to fill the pipeline and to time it
 _LONG_BODY = 600  # instructions
 
@@ -43,6 +45,8 @@ class Timeline:
         spent = Amounts()
         if stretch.times <= 0:
             return spent
+        if stretch.times < 0.5:  # what a rare branch waits for is usually still to come after it
+            return self._aside()._once(stretch).times(stretch.times)
         is_pipelined = len(stretch.steps) < _LONG_BODY and any(
             isinstance(each, Instruction) and each.name in ("LDGSTS", "UTMALDG")
             for each in stretch.steps
@@ -53,13 +57,19 @@ class Timeline:
                 spent.add(self._once(stretch), stands_for / count)
         return spent
 
+    def _aside(self) -> "Timeline":
+        other = copy.copy(self)
+        other._free, other._ready = self._free.copy(), self._ready.copy()
+        other._groups = {name: groups.copy() for name, groups in self._groups.items()}
+        return other
+
     def _once(self, stretch: Stretch) -> Amounts:
         spent = Amounts()
         for step in stretch.steps:
             if isinstance(step, Stretch):
                 spent.add(self._clocks(step))
                 continue
-            until, line = self._awaited(step)
+            until, line = self._awaited(step) if step.awaits or step.name in _WAITS else _NOTHING
             if until > self.now:
                 spent[line] += until - self.now
                 self.now = until
@@ -84,13 +94,16 @@ class Timeline:
         return max(waits, default=_NOTHING)
 
     def _issue(self, step: Instruction, use: Use) -> None:
+        if use.clocks and step.signals == _NO_SCOREBOARD and "GMMA" not in step.name:
+            start = max(self.now, self._free[use.unit])  # only the slow units have a queue
+            self._free[use.unit] = start + use.clocks * self._abreast
+            self.now = start + max(step.stall, self._abreast)
+            return
         done = self.now
         if use.clocks:
             start = max(self.now, self._free[use.unit])
             self._free[use.unit] = start + use.clocks * self._abreast
             done = self._free[use.unit] - use.clocks
-            if step.signals == _NO_SCOREBOARD and "GMMA" not in step.name:
-                self.now = start  # only the slow units have a queue
         for unit, clocks in ("l1", use.l1), ("link", use.link):
             if clocks:
                 self._free[unit] = max(self.now, self._free[unit]) + clocks * self._warps

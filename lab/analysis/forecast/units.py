@@ -59,7 +59,7 @@ class Units:
     ) -> None:
         """`products` is a program's arithmetic in tl.dot."""
         self.rates, self._traffic, self._warps, self._spills = rates, traffic, warps, spills
-        self._known: dict[tuple[str, Line], Use] = {}
+        self._known: dict[tuple[str, Line, float], Use] = {}
         self._runs: dict[tuple[str, Line], float] = defaultdict(float)
         for each, times in route.executed():
             if kind := ACCESS_KINDS.get(each.name, "product" if each.name.endswith("MMA") else ""):
@@ -73,9 +73,10 @@ class Units:
         return other
 
     def __call__(self, instruction: Instruction) -> Use:
-        if (key := (instruction.text, instruction.line)) not in self._known:
-            self._known[key] = self._use(instruction)
-        return self._known[key]
+        key = instruction.form, instruction.line, instruction.conflicts
+        if (use := self._known.get(key)) is None:
+            use = self._known[key] = self._use(instruction)
+        return use
 
     def _use(self, instruction: Instruction) -> Use:
         rates, name, opcode = self.rates, instruction.name, instruction.text.partition(" ")[0]
@@ -83,14 +84,20 @@ class Units:
         if unit := _UNITS.get(name):
             lanes = getattr(rates, "integer" if unit == "multiply" else unit)
             lanes /= 2 if ".WIDE" in opcode or "IMAD.HI" in opcode else 1
-            return Use(unit, WARP_SIZE * SCHEDULERS / lanes, latency=rates.special_ns * per_ns)
+            clocks = WARP_SIZE * SCHEDULERS / lanes
+            if name == "DFMA":  # the registers yield one operand of 64 bits a clock
+                clocks = max(clocks, len(set(re.findall(r",\W*(R\d+)(?![\d.])", instruction.text))))
+            return Use(unit, clocks, latency=rates.special_ns * per_ns)
+        if name == "LDG" and ".CONSTANT" in opcode:  # a library function's table, as of a sine
+            return Use(l1=width_in_words(opcode), latency=rates.l1_ns * per_ns)
         if kind := ACCESS_KINDS.get(name):
             return self._access(kind, instruction)
         if name.endswith("MMA"):
             return self._product(instruction, opcode)
         words = width_in_words(instruction.text)
         if name in _SHARED:
-            return Use(l1=words + (name == "REDUX"), latency=rates.shuffle_ns * per_ns)
+            turns = words * instruction.conflicts + (name == "REDUX")
+            return Use(l1=turns, latency=rates.shuffle_ns * per_ns)
         if name == "STL":
             return Use(l1=words, link=words * 4 * WARP_SIZE / rates.sm_write_bytes)
         if name == "LDL":

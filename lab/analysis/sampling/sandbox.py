@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from lab.analysis.compiler.dry_run import written_by
+from lab.analysis.compiler.dry_run import is_product, written_by
 from lab.analysis.sampling.stand_ins import stand_in
 from lab.executor import Buffer, MemoryEvent, adopting, has_memory, span_of, tensors_in
 
@@ -143,7 +143,7 @@ class Sandbox(TorchDispatchMode):
         if is_allocator or not inputs or name in (*_CONSTANTS, *_FILLS) or _is_large(inputs):
             shapes = _shapes(op, args, kwargs)
             outputs = tensors_in(shapes)
-            if is_allocator or _is_large(outputs) or (outputs and _is_product(op)):
+            if is_allocator or _is_large(outputs) or (outputs and is_product(op)):
                 return self._stand_in(name, args, shapes, written)
             if outputs and all(self._origins.get(x.untyped_storage()) for x in inputs):
                 args = _shortened(op, args, kwargs, outputs)
@@ -189,10 +189,6 @@ def _is_large(tensors: list[torch.Tensor]) -> bool:
     )
 
 
-def _is_product(op: Any) -> bool:
-    return op.overloadpacket.__name__ in ("mm", "bmm", "addmm", "baddbmm")
-
-
 def _shapes(op: Any, args: Any, kwargs: Any) -> Any:
     """The op's result on the meta device; None if its shape depends on values."""
 
@@ -235,7 +231,7 @@ def _work(op: Any, args: Any, kwargs: Any, result: Any) -> TorchOp | None:
 
     unread = name in (*_OVERWRITES, *_CONSTANTS, *_FILLS) or name.endswith("_like")
     inputs = tensors_in(args)[unread:]
-    products = 2 * outputs[0].numel() * inputs[-1].shape[-2] if _is_product(op) else 0
+    products = 2 * outputs[0].numel() * inputs[-1].shape[-2] if is_product(op) else 0
     dtype = str(outputs[0].dtype).removeprefix("torch.")
     return TorchOp(
         name.rstrip("_"), sum(map(size, inputs)), sum(map(size, outputs)), products, dtype

@@ -34,15 +34,6 @@ Launch = Callable[[Any, Any, Bound], Any]  # of a kernel, a grid and the argumen
 # Of a kernel and its arguments: a context in which it can compile, which gives its functions.
 Compiling = Callable[[Any, Bound], AbstractContextManager[Sequence[Any]]]
 TENSOR_MEMORY_COLUMNS = 512
-_CLOCKS = {  # nominal
-    "H100": (1_980_000, 2_619_000, 5120),
-    "H200": (1_980_000, 3_201_000, 6016),
-    "B200": (1_965_000, 3_996_000, 7680),
-    "A100": (1_410_000, 1_593_000, 5120),
-    "L4": (2_040_000, 6_251_000, 192),
-    "RTX 4090": (2_520_000, 10_501_000, 384),
-    "RTX 5090": (2_407_000, 14_001_000, 512),
-}
 CUBLAS = nvidia_libraries.cublas
 # Some builds of Triton leave the profiler out.
 PROTON = find_spec("triton._C.libproton") and import_module("triton._C.libproton").proton
@@ -76,11 +67,6 @@ BENCHMARKS: list[tuple[Any, str, Callable[..., Any]]] = [
 def cuda_version() -> str:
     """That of the assembler which Triton ships."""
     return nvidia.get_ptxas(current_card().capability).version
-
-
-def clocks() -> tuple[int, ...]:
-    """The SMs' and the memory's top rates in kHz, and the bus's width in bits, if known."""
-    return _CLOCKS.get(current_card().name, ())
 
 
 def allocate_scratch(size: int, alignment: int) -> Any:
@@ -205,7 +191,7 @@ class _Utilities:
             "multiprocessor_count": card.sms,
             "warpSize": WARP_SIZE,
             **dict(
-                zip(("sm_clock_rate", "mem_clock_rate", "mem_bus_width"), clocks(), strict=False)
+                zip(("sm_clock_rate", "mem_clock_rate", "mem_bus_width"), card.clocks, strict=True)
             ),
         }
 

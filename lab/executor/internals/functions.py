@@ -2,7 +2,7 @@
 
 import ast
 import linecache
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -109,16 +109,17 @@ def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
 def _restore(kernel: Any, state: tuple[Any, ...]) -> None:
     function, modules, first_line, lines, options = state
     function.__globals__.update(modules)
-    _remember_source(function, first_line, lines)
-    kernel.__init__(function, **options)
-
-
-def _remember_source(function: Callable[..., Any], first_line: int, lines: list[str]) -> None:
-    """Put the lines where `inspect` will find them: a notebook cell has no file."""
+    # `inspect` finds the lines in linecache, since a notebook cell has no file. At first they stand
+    # alone there: an indented kernel further down would be read as the rest of this one.
     file = function.__code__.co_filename
     entry: Any = linecache.cache.get(file, ())
     is_ours = len(entry) == 4 and entry[1] is None  # with no mtime, it is never read from disk
-    known = list(entry[2]) if is_ours else []
-    known += ["\n"] * (first_line - 1 + len(lines) - len(known))
+    _remember(file, [], first_line, lines)
+    kernel.__init__(function, **options)
+    _remember(file, entry[2] if is_ours else [], first_line, lines)
+
+
+def _remember(file: str, others: list[str], first_line: int, lines: list[str]) -> None:
+    known = others + ["\n"] * (first_line - 1 + len(lines) - len(others))
     known[first_line - 1 : first_line - 1 + len(lines)] = lines
     linecache.cache[file] = (0, None, known, file)

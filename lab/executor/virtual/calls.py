@@ -77,7 +77,9 @@ def run_backward(original: Call, roots: Any, grads: Any, *args: Any, **kwargs: A
             moves.placed(grad, True) if on_card and grad is not None else grad
             for grad, on_card in zip(grads, places, strict=True)
         )
-        return _follow(original, (roots, grads, *args), kwargs, any(places))
+        # gradcheck copies its roots where no mode sees it, so the inputs have a say too.
+        on_card = any(places) or any(map(is_on_card, tensors_among(args)))
+        return _follow(original, (roots, grads, *args), kwargs, on_card)
 
 
 def run_script(original: Call, *args: Any, **kwargs: Any) -> Any:

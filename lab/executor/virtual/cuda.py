@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from lab.executor.cards import KIB, MAX_WARPS_PER_PROGRAM, REGISTERS_PER_SM, WARP_SIZE, current_card
-from lab.executor.internals.driver import clocks, cuda_version
+from lab.executor.internals.driver import cuda_version
 from lab.executor.virtual import streams
 from lab.executor.virtual.machine import Machine, caller, cannot_imitate, seen_by_caller
 from lab.executor.virtual.moves import as_device, check_ordinal
@@ -58,7 +58,7 @@ def _properties(machine: Machine, device: Any = None) -> types.SimpleNamespace:
         gcnArchName=card.name,
         uuid=uuid.UUID(int=0),
         **dict(
-            zip(("clock_rate", "memory_clock_rate", "memory_bus_width"), clocks(), strict=False)
+            zip(("clock_rate", "memory_clock_rate", "memory_bus_width"), card.clocks, strict=True)
         ),
     )
 

@@ -5,6 +5,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,7 +17,7 @@ from lab.executor.launching import tensors_in
 from lab.executor.virtual import calls, cuda, libraries
 from lab.executor.virtual.clock import Clock, Forecasts
 from lab.executor.virtual.launches import Launches
-from lab.executor.virtual.machine import Machine, current, seen_by_caller, thread
+from lab.executor.virtual.machine import Machine, current, thread
 from lab.executor.virtual.patches import Patches
 from lab.executor.virtual.placement import holder_of
 
@@ -48,6 +49,17 @@ def imitating_cuda(forecasts: Forecasts, tunes: bool) -> Iterator[None]:
     """Inside, this thread and those that it starts are on a machine with the current card."""
     with driver.keeping_allocator(), _entered(Machine(True, Clock(forecasts)), tunes):
         yield
+
+
+def off_the_machine(function: Call, *args: Any) -> Any:
+    """Call it in a thread that has none of this one's stand-ins and modes, and wait for it."""
+    with ThreadPoolExecutor(1) as elsewhere:
+        machine, thread.machine = thread.machine, None
+        try:
+            outcome = elsewhere.submit(function, *args)
+        finally:
+            thread.machine = machine
+        return outcome.result()
 
 
 @contextlib.contextmanager
@@ -129,7 +141,7 @@ def _compile(original: Call, *args: Any, **kwargs: Any) -> Any:
 
 
 def _start_thread(original: Call, started: threading.Thread) -> None:
-    machine = seen_by_caller()
+    machine = current()
     if machine is not None and machine.strict:
         run, follow = started.run, hook.follower()
 

@@ -176,6 +176,12 @@ def test_nothing_runs_and_no_argument_changes(device):
     assert (x == 1).all() and (out == 5).all()
 
 
+def test_a_large_matrix_product_of_torchs_is_not_computed():
+    x, products = torch.ones(1024, 1024), []
+    reports = lab.compile_report(lambda: kernels.diff(products.append(x @ x[:, :9]) or products[0]))
+    assert len(reports) == 1 and torch.equal(products[0], torch.zeros(1024, 9))
+
+
 def test_a_loop_that_waits_for_a_kernel_is_stopped(monkeypatch):
     def until_done(x):
         while not copy(x)[0].item():

@@ -194,6 +194,25 @@ def test_a_matmul_counts_its_products_and_gains_from_stages():
 
 
 @triton.jit
+def outer_sums(a_ptr, b_ptr, out_ptr, high, wide, GROUP: tl.constexpr):
+    program = tl.program_id(0)
+    i, j = tl.swizzle2d(program // wide, program % wide, high, wide, GROUP)
+    total = tl.zeros([1024], tl.float32)
+    for start in range(0, 2**14, 1024):
+        at = start + tl.arange(0, 1024)
+        total += tl.load(a_ptr + i * 2**14 + at) * tl.load(b_ptr + j * 2**14 + at)
+    tl.store(out_ptr + program, tl.sum(total))
+
+
+@pytest.mark.parametrize(("group", "passes"), [(1, 1), (8, 1), (4096, 4)])
+def test_the_order_of_programs_decides_how_often_a_tensor_comes_from_dram(group, passes):
+    a, b = meta(4096, 2**14), meta(4, 2**14)
+    forecast = lab.forecast(outer_sums[(4096 * 4,)], a, b, meta(4096 * 4), 4096, 4, group)
+    expected = passes * a.nbytes / H100.dram_read / 1e6 + H100.write_back_us
+    assert bound(forecast, "DRAM").us == pytest.approx(expected, rel=0.1)
+
+
+@triton.jit
 def centre(x_ptr, BLOCK: tl.constexpr):
     pointers = x_ptr + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x = tl.load(pointers)
@@ -207,6 +226,15 @@ def test_spills_cost_time_and_an_autotuner_is_taken_to_avoid_them():
     configs = [triton.Config({"BLOCK": 4096}, num_warps=1, maxnreg=n) for n in (32, 255)]
     tuned = lab.forecast(triton.autotune(configs, key=[])(centre)[(2**13,)], x)
     assert tuned.us == pytest.approx(roomy.us) and "maxnreg=255" in tuned.assumptions[0]
+
+
+def test_an_autotuners_config_that_cannot_run_is_mentioned():
+    configs = [triton.Config({"TILE": 64}, num_stages=n) for n in (2, 40)]
+    a = meta(512, 512, dtype=torch.half)
+    tuned = lab.forecast(triton.autotune(configs, key=[])(matmul_kernel)[8, 8], a, a, a, 512)
+    assert (
+        "num_stages=2," in tuned.assumptions[0] and "1 of them cannot run" in tuned.assumptions[0]
+    )
 
 
 def test_the_view_names_the_limit_and_its_line_among_helpers_of_other_files():

@@ -101,6 +101,12 @@ def test_gradients_lie_with_their_tensors():
     assert moved.grad.is_cuda and not host.grad.is_cuda and host.grad.tolist() == [0, 3, 3, 3, 3]
 
 
+def test_gradcheck_gives_a_backward_pass_its_zeros_on_the_card():
+    x = torch.randn(3, dtype=torch.float64, device="cuda", requires_grad=True)
+    assert torch.autograd.gradcheck(Triple.apply, (x,))
+    assert torch.autograd.gradcheck(triple_op, (x,))
+
+
 def test_a_custom_op_for_cuda_alone_runs_forward_and_backward_under_a_checkpoint():
     x = torch.ones(5, device="cuda", requires_grad=True)
     y = checkpoint(lambda x: triple_op(x).square(), x, use_reentrant=False)
