@@ -10,7 +10,7 @@ import kernels
 import lab
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
-PATHS = sorted(FOLDER.glob("*.ipynb"))
+PATHS = sorted(FOLDER.glob("*.ipynb"), key=lambda path: int(path.stem.partition("_")[0]))
 each_notebook = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 
 
@@ -73,4 +73,4 @@ def test_each_exercise_is_set_once_with_its_task_budgets_and_starter(exercise):
     (path,) = [path for path in PATHS if f'["{exercise.name}"].check' in text(path, "code")]
     prose = text(path, "markdown").replace("**", "").replace("\\", "")
     assert all(str(wording) in prose for wording in (exercise.task, *exercise.budgets))
-    assert exercise.starter[exercise.starter.index("@triton.jit") :].strip() in text(path, "code")
+    assert exercise.starter.removeprefix(exercise.imports).strip() in text(path, "code")

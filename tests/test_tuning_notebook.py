@@ -1,4 +1,4 @@
-"""What the prose of the last notebook says of its own cells."""
+"""What the prose of the tuning notebook says of its own cells."""
 
 import json
 import runpy

@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lab.subjects.ops import OPS, find_op
+    from lab.subjects.built_in import BUILT_IN, find_op
 
-    ops = [op for name in arguments.ops or OPS if (op := find_op(name))]
+    ops = [op for name in arguments.ops or BUILT_IN if (op := find_op(name))]
     return _check(ops) if arguments.check else _record(ops)
 
 

@@ -3,6 +3,7 @@
 import difflib
 
 from lab.exercises.chapters import (
+    attention,
     diag,
     diff,
     euclidean_dist,
@@ -10,13 +11,16 @@ from lab.exercises.chapters import (
     first_steps,
     gcd,
     histc,
+    matmul,
+    norm_layer,
+    row_norm,
     tuning,
 )
-from lab.exercises.exercise import Exercise
+from lab.exercises.exercise import Checkable
 
 
-class _Exercises(dict[str, Exercise]):
-    def __missing__(self, name: str) -> Exercise:
+class _Exercises(dict[str, Checkable]):
+    def __missing__(self, name: str) -> Checkable:
         choices = difflib.get_close_matches(str(name), self) or self
         raise KeyError(f"there is no exercise {name!r}; try {', '.join(choices)}")
 
@@ -24,8 +28,9 @@ class _Exercises(dict[str, Exercise]):
         return "\n".join(f"{name}: {exercise.task}" for name, exercise in self.items())
 
 
+_CHAPTERS = (first_steps, diff, diag, gcd, histc, euclidean_dist, finding_bugs, tuning)
+_PROJECTS = (row_norm, norm_layer, matmul, attention)
+
 EXERCISES = _Exercises(
-    (exercise.name, exercise)
-    for chapter in (first_steps, diff, diag, gcd, histc, euclidean_dist, finding_bugs, tuning)
-    for exercise in chapter.EXERCISES
+    (exercise.name, exercise) for part in (*_CHAPTERS, *_PROJECTS) for exercise in part.EXERCISES
 )

@@ -4,6 +4,8 @@ import hashlib
 import inspect
 import linecache
 import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -53,7 +55,8 @@ def match_parameters(kernel: Any, model: Any) -> dict[str, str]:
         raise UnusableAnswer("Keep @triton.autotune at the top, with two configs or more.")
     kernel, model = plain_kernel(kernel), plain_kernel(model)
     wanted, given = (inspect.signature(python_function(k)).parameters for k in (model, kernel))
-    heading = text_of(model).splitlines()[0]
+    heading = " ".join(text_of(model).partition("):\n")[0].split()).replace("( ", "(")
+    heading = heading.rstrip(",") + "):"
     needed = [name for name, p in given.items() if name in wanted or p.default is p.empty]
     if len(needed) != len(wanted):
         raise UnusableAnswer(
@@ -77,13 +80,32 @@ def match_parameters(kernel: Any, model: Any) -> dict[str, str]:
     return names
 
 
-def _defined_in(source: str, name: str) -> object:
-    """The function called `name` in `source`, or else the last kernel that is no helper."""
+@dataclass(frozen=True)
+class Renamed:
+    """An answer that is launched as the starter would be, whatever it calls its parameters."""
+
+    kernel: Any
+    names: Mapping[str, str]  # from match_parameters
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        def their_grid(given: Mapping[str, Any]) -> tuple[int, ...]:
+            chosen = {ours: given[theirs] for ours, theirs in self.names.items()}
+            return grid(chosen) if callable(grid) else grid
+
+        def launch(*args: Any, **named: Any) -> None:
+            named |= dict(zip(self.names, args, strict=False))
+            self.kernel[their_grid](**{self.names.get(n, n): v for n, v in named.items()})
+
+        return launch
+
+
+def run_text(source: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The names that `source` defines, and those that it is given."""
     source = textwrap.dedent(source)
     filename = f"<answer {hashlib.sha256(source.encode(errors='replace')).hexdigest()[:8]}>"
     # triton.jit reads a kernel's text through linecache, which is how notebook cells work too.
     linecache.cache[filename] = (len(source), None, (source + "\n").splitlines(True), filename)
-    namespace: dict[str, Any] = {"__name__": "answer", "torch": torch, "triton": triton, "tl": tl}
+    namespace = {"__name__": "answer", "torch": torch, "triton": triton, "tl": tl, **given}
     try:
         exec(compile(source, filename, "exec"), namespace)
     except SyntaxError as error:
@@ -96,6 +118,12 @@ def _defined_in(source: str, name: str) -> object:
             f"{str(error).rstrip('.')}. "
             "It should only define the kernel, and any helpers that the kernel calls."
         ) from None
+    return namespace
+
+
+def _defined_in(source: str, name: str) -> object:
+    """The function called `name` in `source`, or else the last kernel that is no helper."""
+    namespace = run_text(source, {})
     functions = {key: value for key, value in namespace.items() if inspect.isfunction(value)}
     kernels = {k: v for k, v in namespace.items() if is_kernel(v)}
     candidates = kernels or functions

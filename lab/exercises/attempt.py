@@ -19,6 +19,7 @@ from lab.exercises.answers import UnusableAnswer
 from lab.exercises.cases import Case, Sizes, describe
 
 _WRITES = ("store", "atomic")
+_NEARLY = " All are within 1%, so suspect rounding: is some step done in too narrow a type?"
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,11 @@ class Attempt:
         both = self.trace.result[name], self.case.outputs[name].expected
         got, expected = numbers_apart(*(values[index].item() for values in both))
         fate = "was never written" if self.unwritten(name)[index] else f"is {got}"
+        is_close = both[1].is_floating_point() and torch.allclose(*both, rtol=0.01, atol=0)
         return (
             f"{self.label(name)}{list(index)} {fate}, but should be {expected}. "
             f"Wrong elements: {int(wrong.sum())} of {wrong.numel()}."
-        )
+        ) + _NEARLY * (is_close and not self.unwritten(name).any())
 
     def _lucky_order(self, name: str) -> str | None:
         """An exchange that drops the old value is no race, but it wipes out whoever came first."""

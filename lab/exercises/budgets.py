@@ -1,13 +1,18 @@
-"""Limits on what a right answer may cost, read from its trace so that they need no GPU."""
+"""Limits on what a right answer may cost, by its trace or its forecast, so with no GPU."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from lab.analysis import costs
 from lab.analysis.coalescing import sectors_touched
+from lab.analysis.forecast.results import Forecast
 from lab.analysis.tracing.trace import Launch
 from lab.exercises.cases import Sizes, describe
+from lab.subjects.projects.project import CARD, Project
+from lab.tuning.measurements import Reading
+from lab.tuning.replay import replay
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,28 @@ class Budget:
 
     def __str__(self) -> str:
         return f"Budget: {self.limit} {self.cost.unit} for {describe(self.sizes)} ({self.reason})."
+
+
+@dataclass(frozen=True)
+class TimeBudget:
+    """The limit is at least a quarter above our solution's time, recorded or forecast."""
+
+    limit_us: int
+    project: Project
+    rung: str  # whose launcher and defaults the answer is launched with
+    workload: str
+
+    def forecast(self, kernel: Any) -> Forecast:
+        return self.project.forecast(self.workload, self.rung, kernel)
+
+    @property
+    def ours(self) -> Reading:
+        defaults = self.project.ladder[self.rung].defaults
+        return replay(self.project.name, self.workload, self.rung, defaults)
+
+    def __str__(self) -> str:
+        about = self.project.workload(self.workload).about
+        return f"Budget: {self.limit_us} µs on the {CARD}, by forecast, for {about}."
 
 
 LOADS = Cost("loads", partial(costs.count, kind="load"), "reuse")

@@ -2,13 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from lab.analysis.comparison import mismatches
 from lab.analysis.tracing.trace import Launch
+from lab.exercises.answers import Renamed
 from lab.exercises.draws import Draw
 
 Sizes = Mapping[str, Any]
@@ -39,6 +41,7 @@ class Output:
 class Case:
     grid: tuple[int, ...] | Callable[[Sizes], tuple[int, ...]]  # or from an autotuner's choice
     arguments: Mapping[str, Any]  # by the names of the starter's parameters
+    described: Mapping[str, list[int]] = field(default_factory=dict)  # descriptors' block shapes
 
     @property
     def outputs(self) -> dict[str, Output]:
@@ -63,12 +66,10 @@ class Case:
         """Run `kernel`, which calls our parameters `names`, and return its tensors afterwards."""
         tensors = {name: _copy_with_strides(x, device) for name, x in self.inputs.items()}
         tensors |= {name: output.allocate(device) for name, output in self.outputs.items()}
-
-        def grid(given: Sizes) -> tuple[int, ...]:
-            chosen = {ours: given[theirs] for ours, theirs in names.items()}
-            return self.grid(chosen) if callable(self.grid) else self.grid
-
-        kernel[grid](**{names[n]: tensors.get(n, v) for n, v in self.arguments.items()})
+        arguments = {name: tensors.get(name, value) for name, value in self.arguments.items()}
+        for name, block in self.described.items():
+            arguments[name] = TensorDescriptor.from_tensor(tensors[name], block)
+        Renamed(kernel, names)[self.grid](**arguments)
         return tensors
 
 

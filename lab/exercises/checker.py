@@ -3,16 +3,20 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lab.analysis.diagnosis import likely_cause
-from lab.exercises.answers import UnusableAnswer, as_kernel, match_parameters
+from lab.analysis.forecast.results import Forecast, rounded
+from lab.executor import silenced
+from lab.exercises.answers import Renamed, UnusableAnswer, as_kernel, match_parameters
 from lab.exercises.attempt import Attempt
+from lab.exercises.budgets import Budget, TimeBudget
 from lab.exercises.cases import Case, Sizes, describe, draw_case
 from lab.exercises.draws import ABSENT, Draw
 from lab.exercises.labour import MANY_PROGRAMS, lane_by_lane, unshared_work
-from lab.exercises.problem import Problem
+from lab.exercises.problem import Brief, Problem
+from lab.subjects.projects.project import CARD
 
 # Besides 0. Among integers, 1 is a valid index and the others are even.
 FLOAT_GARBAGE = (math.nan, 3e38, -3e38)
@@ -22,11 +26,12 @@ _BLANK = "Your kernel writes nothing yet, and only what it writes is its result.
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    exercise: Problem
+    exercise: Brief
     passed: bool
     message: str
     attempt: Attempt | None = None  # the case to draw
     view: str | None = None  # for right numbers at too high a cost, the view that shows it
+    forecast: Forecast | None = None  # the one that missed a time budget
 
     def __bool__(self) -> bool:
         return self.passed
@@ -44,7 +49,8 @@ def check(exercise: Problem, answer: object) -> Verdict:
     try:
         kernel = as_kernel(answer, exercise.name)
         names = match_parameters(kernel, exercise.model)
-        return _judge(exercise, partial(Attempt.run, kernel, names))
+        verdict = _judge(exercise, partial(Attempt.run, kernel, names))
+        return _timed(verdict, Renamed(kernel, names)) if verdict else verdict
     except UnusableAnswer as error:
         return Verdict(exercise, False, str(error))
 
@@ -78,7 +84,7 @@ def _judge(exercise: Problem, run: Callable[..., Attempt]) -> Verdict:
             )
 
     remarks = [f"Right in all {len(right)} cases, with no findings."]
-    for budget in exercise.budgets:
+    for budget in (each for each in exercise.budgets if isinstance(each, Budget)):
         attempt = run(budget.sizes, draw_case(exercise.make_case, budget.sizes))
         if mistake := attempt.mistake():
             return refuse(attempt, mistake)
@@ -92,6 +98,27 @@ def _judge(exercise: Problem, run: Callable[..., Attempt]) -> Verdict:
     if remark := lane_by_lane(max(right, key=lambda each: each.case.size).launch):
         remarks.append(remark)
     return Verdict(exercise, True, " ".join(remarks))
+
+
+def _timed(verdict: Verdict, kernel: Renamed) -> Verdict:
+    """A right answer's verdict, after its time budgets."""
+    remarks = [verdict.message]
+    for budget in (each for each in verdict.exercise.budgets if isinstance(each, TimeBudget)):
+        about = budget.project.workload(budget.workload).about
+        try:
+            with silenced():
+                forecast = budget.forecast(kernel)
+        except Exception as error:  # a refusal by the card, or from the answer's own hooks
+            raise UnusableAnswer(f"The small cases are right. But for {about}, {error}") from None
+        us, low, high = map(rounded, (forecast.us, forecast.low_us, forecast.high_us))
+        time = f"the forecast is about {us} µs ({low} to {high}), limited by {forecast.limit}"
+        if forecast.us > budget.limit_us:
+            message = f"The answers are right, but {time}. {budget}"
+            return replace(verdict, passed=False, message=message, forecast=forecast)
+        remarks.append(f"For {about}, {time}, against a budget of {budget.limit_us}.")
+        if (ours := budget.ours).timing and ours.state == "recorded":
+            remarks.append(f"Our solution took {ours.timing.median_us:,.0f} µs on a real {CARD}.")
+    return replace(verdict, message=" ".join(remarks))
 
 
 def _attempts(

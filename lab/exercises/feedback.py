@@ -69,6 +69,8 @@ def _explanation(verdict: Verdict) -> list[ipywidgets.Widget]:
         text = f"{verdict.headline}. It goes wrong with {attempt.setting}."
         return [FigureView(_note(text, tone)), show(attempt.trace, "findings")]
     note = _note(f"{verdict.headline}. {verdict.message}", tone)
+    if verdict.forecast:
+        return [FigureView(note), show(verdict.forecast)]
     if attempt is None:
         return [FigureView(note)]
     if verdict.view:

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import torch
 
-from lab.executor.internals.functions import is_kernel, plain_kernel, source_of
-from lab.exercises.exercise import Exercise
+from lab.exercises.exercise import Checkable
 from lab.exercises.notebooks import Notebook
 from lab.processes import Child, ChildFailed, ChildTimedOut, fork
 
@@ -60,13 +59,9 @@ def _mark(path: Path, channel: Connection) -> None:
     return channel.send(Grade(marks, problem, True))
 
 
-def _mark_of(exercise: Exercise, answer: object) -> str:
+def _mark_of(exercise: Checkable, answer: object) -> str:
     if answer is exercise.solution:  # as in check(exercise.solution), which is no answer of theirs
         return UNSOLVED
-    if is_kernel(answer) and _lines(answer) == _lines(exercise.model):
+    if exercise.is_untouched(answer):
         return UNTOUCHED
     return SOLVED if exercise.check(answer) else UNSOLVED
-
-
-def _lines(kernel: object) -> tuple[str, ...]:
-    return source_of(plain_kernel(kernel)).lines

@@ -14,9 +14,10 @@ from typing import Any
 from IPython.core.inputtransformer2 import TransformerManager
 
 from lab.exercises import EXERCISES
-from lab.exercises.exercise import Exercise
+from lab.exercises.exercise import Checkable
 
 _WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture)\b.*")  # the rest of such a cell is Python
+_ALWAYS = "*"  # what `from module import *` defines, and so may be needed by anything
 
 
 class Notebook:
@@ -37,7 +38,7 @@ class Notebook:
             for statement in self._parse(source, f"<cell {number}>")
         ]
 
-    def answers(self) -> Iterator[tuple[Exercise, object]]:
+    def answers(self) -> Iterator[tuple[Checkable, object]]:
         """What each `check` is given, as it comes; then each kernel with an exercise's name."""
         needed, namespace = self._needed_names(), {"__name__": "__main__"}
         for cell, statement in self._statements:
@@ -48,7 +49,7 @@ class Notebook:
                 for call in checks:
                     parts = call.func.value, *call.args, *(word.value for word in call.keywords)
                     exercise, *given = (_evaluated(part, cell, namespace) for part in parts)
-                    if isinstance(exercise, Exercise) and given:
+                    if isinstance(exercise, Checkable) and given:
                         yield exercise, given[0]
             except (Exception, SystemExit) as error:
                 self.troubles.append(f"{cell.strip('<>')} raises {type(error).__name__}: {error}")
@@ -66,7 +67,7 @@ class Notebook:
             return []
 
     def _needed_names(self) -> set[str]:
-        needed, uses = set(self.exercises), []
+        needed, uses = {_ALWAYS, *self.exercises}, []
         for cell, statement in self._statements:
             with contextlib.suppress(SyntaxError):  # such as an `await`, which only IPython takes
                 used = set(_globals_in(_compiled(statement, cell)))
@@ -75,7 +76,7 @@ class Notebook:
                 uses.append((_defined_by(statement), used))
         while more := {n for defined, used in uses if defined & needed for n in used} - needed:
             needed |= more
-        return needed | {"*"}
+        return needed
 
 
 def _checks(statement: ast.stmt) -> list[Any]:
@@ -87,8 +88,12 @@ def _checks(statement: ast.stmt) -> list[Any]:
 
 def _defined_by(node: ast.AST) -> set[str]:
     match node:
-        case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
+        case ast.FunctionDef(name, decorator_list=decorators):
+            return {name}.union(*map(_defined_by, decorators))
+        case ast.ClassDef(name) | ast.Name(name, ast.Store()):
             return {name}
+        case ast.Attribute(_, name) if name.startswith("register_"):  # a part of a torch op
+            return {_ALWAYS}
         case ast.alias(name, asname):
             return {asname or name.partition(".")[0]}
     return {name for child in ast.iter_child_nodes(node) for name in _defined_by(child)}

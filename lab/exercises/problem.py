@@ -1,37 +1,50 @@
-"""What is set: a task, a kernel to start from, and the cases that an answer must get right."""
+"""What is set: a task, code to start from, and the cases that an answer must get right."""
 
 import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from lab.exercises.answers import as_kernel
-from lab.exercises.budgets import Budget
+from lab.exercises.budgets import Budget, TimeBudget
 from lab.exercises.cases import Case, FullSize, Sizes, smallest_first
-
-_IMPORTS = "import triton\nimport triton.language as tl\n\n"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Problem:
+class Brief:
+    """What a learner reads."""
+
     task: str
     starter: str  # source text, like the solution; both are given their imports here
     solution: str
     hints: tuple[str, ...]  # each gives away more than the last
-    make_case: Callable[..., Case]  # takes a Draw, then one of `sizes` as keywords
-    sizes: tuple[Sizes, ...]
-    budgets: tuple[Budget, ...] = ()
-    full_size: FullSize | None = None
+    budgets: tuple[Budget | TimeBudget, ...] = ()
+
+    imports: ClassVar[str] = "import triton\nimport triton.language as tl\n\n"
 
     def __post_init__(self) -> None:
         for field in ("starter", "solution"):
-            object.__setattr__(self, field, _IMPORTS + textwrap.dedent(getattr(self, field)))
+            object.__setattr__(self, field, self.imports + textwrap.dedent(getattr(self, field)))
 
     @property
     def name(self) -> str:
-        return re.findall(r"def (\w+)", self.starter)[0]
+        """Of the last thing that the starter defines; any others are its helpers."""
+        return re.findall(r"^(?:def|class) (\w+)", self.starter, re.MULTILINE)[-1]
+
+    def __repr__(self) -> str:
+        brief = [f"{self.name}: {self.task}", *map(str, self.budgets)]
+        return "\n\n".join([*(textwrap.fill(text, 96) for text in brief), self.starter.rstrip()])
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Problem(Brief):
+    """One whose answer is a kernel."""
+
+    make_case: Callable[..., Case]  # takes a Draw, then one of `sizes` as keywords
+    sizes: tuple[Sizes, ...]
+    full_size: FullSize | None = None
 
     @cached_property
     def model(self) -> Any:
@@ -41,7 +54,3 @@ class Problem:
     @cached_property
     def cases(self) -> list[tuple[Sizes, Case]]:
         return smallest_first(self.make_case, self.sizes)
-
-    def __repr__(self) -> str:
-        brief = [f"{self.name}: {self.task}", *map(str, self.budgets)]
-        return "\n\n".join([*(textwrap.fill(text, 96) for text in brief), self.starter.rstrip()])

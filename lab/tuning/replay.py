@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from lab.subjects.ops import OPS
+from lab.subjects.built_in import BUILT_IN
 from lab.tuning.journal import read_log
 from lab.tuning.measurements import Config, Point, Reading, Trial
 from lab.tuning.sweep_format import Log
@@ -48,7 +48,7 @@ def recorded(op: str, workload: str) -> tuple[Reading, ...]:
 
 def stale_variants(log: Log) -> list[str]:
     """The rungs of one of the lab's ops whose code has changed since they were measured."""
-    hashes = OPS[log.subject].code_hashes() if log.is_of_op else None
+    hashes = BUILT_IN[log.subject].code_hashes() if log.is_of_op else None
     changed = (p.variant for p in log.points if hashes and hashes.get(p.variant) != p.kernel_hash)
     return list(dict.fromkeys(changed))
 
@@ -59,13 +59,13 @@ def _readings(op: str, is_wanted: Callable[[Point], object]) -> Iterator[Reading
 
 
 def _reading(op: str, log: Log, point: Point) -> Reading:
-    is_stale = point.kernel_hash != OPS[op].code_hash(point.variant)
+    is_stale = point.kernel_hash != BUILT_IN[op].code_hash(point.variant)
     warning = "Stale: the kernel has been edited since. " if is_stale else ""
     baseline = log.baseline(point.workload)
     if point.timing is None or baseline is None:
         why = f"{warning}No timing on the {log.machine.card} ({point.status}): {point.reason}"
         return point.reading("failed", why)
-    abouts = (each.about for each in OPS[op].workloads if each.name == point.workload)
+    abouts = (each.about for each in BUILT_IN[op].workloads if each.name == point.workload)
     about = next(abouts, baseline.inputs)
     label = f"{warning}Recorded on {log.machine}: {about}."
     timings = (point.timing, baseline.reference, baseline.floor)

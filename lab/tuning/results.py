@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lab.subjects.built_in import BUILT_IN
 from lab.subjects.ops import OPS
 from lab.tuning import export, ranking
 from lab.tuning.journal import read_log
@@ -106,7 +107,9 @@ class Sweep:
 
 
 def find_log(source: str | os.PathLike[str]) -> Log:
-    is_op = isinstance(source, str) and source in OPS
+    # A sweep file of one's own may well be called "matmul".
+    names = OPS if Path(source).is_file() else BUILT_IN
+    is_op = isinstance(source, str) and source in names
     path = recording_path(str(source)) if is_op else Path(source).expanduser()
     if is_op and not path.exists():
         raise SweepError(f"{source} has no recording; make one on a GPU with `kernel-lab record`")

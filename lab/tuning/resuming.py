@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from lab.subjects.built_in import BUILT_IN
 from lab.subjects.fingerprint import released_fingerprint
-from lab.subjects.ops import OPS
 from lab.subjects.subject import Subject
 from lab.tuning import ranking
 from lab.tuning.journal import Journal
@@ -39,7 +39,7 @@ def reconcile(
         name, workload = baseline.name, subject.workload(baseline.name)
         if baseline.hash in (parcels[name].hash, subject.released_hash_of(workload)):
             parcels[name] = replace(parcels[name], hash=baseline.hash)
-        elif subject.is_op and workload in OPS[subject.name].workloads:
+        elif subject.is_op and workload in BUILT_IN[subject.name].workloads:
             rebuilt.append(name)
         else:
             raise journal.mismatch(

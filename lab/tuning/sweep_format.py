@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from types import UnionType
 from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
-from lab.subjects.ops import OPS
+from lab.subjects.built_in import BUILT_IN
 from lab.tuning.measurements import (
     Baseline,
     Code,
@@ -70,7 +70,7 @@ class Log:
     @property
     def is_of_op(self) -> bool:
         # A launcher's one variant has the launcher's name, which may happen to be an op's.
-        return self.subject in OPS and self.subject not in self.variants
+        return self.subject in BUILT_IN and self.subject not in self.variants
 
     def baseline(self, workload: str) -> Baseline | None:
         return next((each for each in self.baselines if each.name == workload), None)

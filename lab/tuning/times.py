@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from lab.executor.cards import Card, current_card, using_card
 from lab.processes import ChildFailed
-from lab.subjects.ops import OPS
+from lab.subjects.built_in import BUILT_IN
 from lab.subjects.subject import Subject
 from lab.subjects.workloads import Workload
 from lab.tuning import live, replay
@@ -43,7 +43,7 @@ class Times:
     def recorded(self, workload: str | Workload, variant: str, config: Config) -> Reading | None:
         """This one answers at once."""
         subject, workload = self._subject, self._workload(workload)
-        if not (subject.is_op and workload in OPS[subject.name].workloads):
+        if not (subject.is_op and workload in BUILT_IN[subject.name].workloads):
             return None
         reading = replay.replay(subject.name, workload.name, variant, config)
         return None if reading.state == "missing" else reading

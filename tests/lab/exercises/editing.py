@@ -3,6 +3,9 @@
 import textwrap
 
 import lab
+from lab.exercises.exercise import Exercise
+
+KERNEL_EXERCISES = {name: each for name, each in lab.EXERCISES.items() if type(each) is Exercise}
 
 
 def edited(name, *changes):
@@ -15,9 +18,10 @@ def edited(name, *changes):
 
 
 def split(name):
-    """The solution up to the end of its `def` line, and its body."""
-    heading, body = lab.EXERCISES[name].solution.split("constexpr):\n", 1)
-    return heading + "constexpr):\n", textwrap.dedent(body)
+    """The solution up to the end of its kernel's signature, and the kernel's body."""
+    solution = lab.EXERCISES[name].solution
+    end = solution.index("):\n", solution.index(f"def {name}(")) + len("):\n")
+    return solution[:end], textwrap.dedent(solution[end:])
 
 
 def rewritten(name, body):

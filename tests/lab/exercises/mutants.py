@@ -39,6 +39,13 @@ ALIKE = [
     {"left", "middle", "right"},
     {"x_ptr", "a_ptr", "b_ptr", "bias_ptr", "out_ptr"},
     {"BINS", "BLOCK"},
+    {"BLOCK_M", "BLOCK_N", "BLOCK_K", "BLOCK_Q"},
+    {"across", "down"},
+    {"high", "wide"},
+    {"dy", "weight"},
+    {"largest", "larger"},
+    {"query", "key"},
+    {"k_ptr", "v_ptr"},
 ]
 
 
@@ -99,17 +106,18 @@ class Swap(ast.NodeTransformer):
         return self.new if node is self.old else self.generic_visit(node)
 
 
-def mutants(source):
-    """Each mutant's source, by the first line in which it differs."""
+def mutants(source, earlier=""):
+    """Each mutant's source, by the first line in which it differs, unless `earlier` has that."""
     tree = ast.parse(source)
     original = ast.unparse(tree).splitlines()
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    found = {}
+    found, known = {}, {line.strip() for line in ast.unparse(ast.parse(earlier)).splitlines()}
     for node in (node for statement in tree.body[-1].body for node in ast.walk(statement)):
         for slip in slips(node, names):
             twin, old = copy.deepcopy((tree, node))
             text = ast.unparse(Swap(old, slip).visit(twin))
             lines = zip(text.splitlines(), original, strict=True)
-            line = next(new for new, was in lines if new != was)
-            found[line.strip()] = text
+            line, was = next((new, was) for new, was in lines if new != was)
+            if was.strip() not in known:
+                found[line.strip()] = text
     return found

@@ -5,9 +5,12 @@ import torch
 
 import lab
 from lab.exercises.answers import as_kernel, match_parameters
+from lab.exercises.budgets import Budget
 from lab.exercises.cases import smallest_first
+from tests.lab.exercises.editing import KERNEL_EXERCISES
 
 each_exercise = pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
+each_kernel = pytest.mark.parametrize("exercise", KERNEL_EXERCISES.values(), ids=KERNEL_EXERCISES)
 
 
 @each_exercise
@@ -18,18 +21,18 @@ def test_the_solution_passes(exercise):
 
 
 @pytest.mark.gpu
-@each_exercise
+@each_kernel
 def test_the_solution_is_right_on_the_gpu(exercise):
     kernel = as_kernel(exercise.solution, exercise.name)
     names = match_parameters(kernel, exercise.model)
-    sizes = [*exercise.sizes, *(budget.sizes for budget in exercise.budgets)]
+    sizes = [*exercise.sizes, *(each.sizes for each in exercise.budgets if type(each) is Budget)]
     for size, case in smallest_first(exercise.make_case, sizes):
         tensors = case.launch(kernel, names, "cuda")
         for name, output in case.outputs.items():
             assert not output.wrong(tensors[name]).any(), (size, tensors[name], output.expected)
 
 
-@each_exercise
+@each_kernel
 def test_the_starter_is_launched_and_fails(exercise):
     verdict = exercise.check(exercise.starter)
     assert not verdict.passed
@@ -47,7 +50,7 @@ def test_a_right_but_wasteful_starter_fails_on_its_budget_alone(name, unit):
     assert unit in message
 
 
-@each_exercise
+@each_kernel
 def test_cases_repeat_and_leave_the_global_seed_alone(exercise):
     state = torch.get_rng_state()
     first, second = (smallest_first(exercise.make_case, exercise.sizes) for _ in range(2))

@@ -9,6 +9,7 @@ import lab
 from lab.exercises.cases import Case
 from lab.exercises.feedback import _OPENED, Feedback
 from lab.exercises.picture import MAX_COLUMNS, picture
+from tests.lab.exercises.editing import KERNEL_EXERCISES
 
 COPY = lab.EXERCISES["masked_copy"]
 
@@ -55,7 +56,7 @@ def test_opened_hints_stay_open_until_the_exercise_is_solved():
     assert Feedback(COPY.check(COPY.starter)).help.parts == []
 
 
-@pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
+@pytest.mark.parametrize("exercise", KERNEL_EXERCISES.values(), ids=KERNEL_EXERCISES)
 def test_every_starter_gets_a_picture_or_its_faulty_line(exercise):
     feedback = Feedback(exercise.check(exercise.starter))
     assert repr(feedback) == f"{exercise.name}: not solved yet"

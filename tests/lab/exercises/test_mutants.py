@@ -1,9 +1,12 @@
 """Every slip in a solution is refused, unless it makes no difference, for the reason given."""
 
+import re
+
 import pytest
 
 import lab
 from lab.executor.internals.frontend import HISTOGRAM_WRAPS
+from tests.lab.exercises.editing import KERNEL_EXERCISES
 from tests.lab.exercises.mutants import mutants
 
 
@@ -82,8 +85,46 @@ EQUIVALENT = {
 }
 
 
+# A project's rung is tried only in the lines that are new since the rung named here.
+EARLIER = {
+    "row_scale": None,
+    "fused_norm": "row_scale",
+    "row_gradient": None,
+    "tile_gradient": "row_gradient",
+    "tiled_matmul": None,
+    "pipelined_matmul": "tiled_matmul",
+    "grouped_matmul": "tiled_matmul",
+    "descriptor_matmul": "grouped_matmul",
+    "online_softmax": None,
+    "fused_attention": None,
+    "masked_attention": "fused_attention",
+    "skipping_attention": "masked_attention",
+}
+HARMLESS = {
+    "no tensor of theirs has 2^31 elements": r"\.to\(tl\.int32\)",
+    "the padding meets a zero": r"^(?!x = .*row \* cols).*other=-?1\.0",
+    "it is still true, or the row broadcasts": r"keep_dims=2|0, keep_dims=0",
+    "the first turn multiplies the total by 0": r"total = \(-float\('inf'\), -?1\.0\)",
+    "no score of float16 vectors is that low": r"^(largest = tl.full|scores =).*-1e\+30",
+    "such a query is not stored, and such a key is hidden": r"^[qk] = .*mask=(query < n|inside)\)",
+    "the depth of a pipeline changes only the time": r"range\(0, k, BLOCK_K, num_stages=[24]\)",
+}
+# tuned_matmul's body is descriptor_matmul's.
+CHAPTERS = [name for name in KERNEL_EXERCISES if name not in [*EARLIER, "tuned_matmul"]]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
+@pytest.mark.parametrize("name", EARLIER)
+def test_every_mutant_of_a_projects_rung_is_refused_or_harmless(name):
+    exercise, earlier = lab.EXERCISES[name], EARLIER[name]
+    tried = mutants(exercise.solution, lab.EXERCISES[earlier].solution if earlier else "")
+    slips = [line for line in tried if not any(re.search(way, line) for way in HARMLESS.values())]
+    assert len(slips) >= 3
+    assert [line for line in slips if exercise.check(tried[line])] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exercise", [lab.EXERCISES[name] for name in CHAPTERS], ids=CHAPTERS)
 def test_every_mutant_of_a_solution_is_refused_or_equivalent(exercise):
     tried = mutants(exercise.solution)
     equivalent = {line for lines in EQUIVALENT.get(exercise.name, {}).values() for line in lines}

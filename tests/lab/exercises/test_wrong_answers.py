@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 import lab
-from tests.lab.exercises.editing import edited, rewritten, split
+from tests.lab.exercises.editing import KERNEL_EXERCISES, edited, rewritten, split
 
 INDEX = "tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)"
 PADDING = '-float("inf")'
@@ -111,17 +111,22 @@ def test_a_near_miss_fails_and_says_why(miss):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in lab.EXERCISES if name != "repair_running_total"])
+@pytest.mark.parametrize("name", sorted(KERNEL_EXERCISES.keys() - {"repair_running_total"}))
 def test_one_program_may_not_do_the_work_of_all(name):
-    body = textwrap.indent(re.sub(r"tl.program_id\((.)\)", r"p\1", split(name)[1]), " " * 12)
+    body = re.sub(r"tl.program_id\((.)\)", r"p\1", split(name)[1])
+    # A pointer that is moved in place would move on with every turn of the loops.
+    body = re.sub(r"(?s)^(\w+_ptr) \+=(.*)\1", r"own = \1 +\2own", body)
     loops = (
         "if tl.program_id(0) + tl.program_id(1) == 0:\n"
         "    for p0 in range(tl.num_programs(0)):\n"
         "        for p1 in range(tl.num_programs(1)):\n"
     )
-    verdict = lab.EXERCISES[name].check(rewritten(name, loops + body))
+    verdict = lab.EXERCISES[name].check(rewritten(name, loops + textwrap.indent(body, " " * 12)))
     assert not verdict.passed
-    assert "program 0 alone goes through 100% of the data" in verdict.message
+    if name == "tuned_matmul":  # its tiles are so large that the small cases have few programs
+        assert "limited by latency. Budget: 48 µs" in verdict.message
+    else:
+        assert "program 0 alone goes through 100% of the data" in verdict.message
 
 
 def test_nor_may_each_program_read_everything_to_spare_its_atomics():
@@ -167,7 +172,7 @@ def test_the_case_is_named_by_the_answers_own_parameters():
     assert lab.EXERCISES["masked_copy"].check(answer).message.startswith("With size=1, B=4: ")
 
 
-@pytest.mark.parametrize("exercise", lab.EXERCISES.values(), ids=lab.EXERCISES)
+@pytest.mark.parametrize("exercise", KERNEL_EXERCISES.values(), ids=KERNEL_EXERCISES)
 def test_every_number_that_names_a_case_is_one_that_the_learner_has_met(exercise):
     met = {*re.findall(r"\w+", exercise.task + exercise.starter), "rows", "cols", "n"}
     for sizes in exercise.sizes:

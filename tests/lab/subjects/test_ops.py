@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import kernels
-from lab.subjects.ops import OPS, find_op
+from lab.subjects.built_in import find_op
+from lab.subjects.ops import OPS
 from lab.subjects.ops.histc import true_counts
 
 each_op = pytest.mark.parametrize("op", OPS.values(), ids=OPS)

@@ -1,0 +1,229 @@
+"""Judges a norm layer as torch would use it: its gradients, gradcheck, and torch.compile."""
+
+import inspect
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lab.analysis.comparison import Expectation
+from lab.analysis.tracing.tracer import trace
+from lab.executor import accepting_cuda, executing, off_the_machine, silenced, tensors_in
+from lab.exercises.answers import UnusableAnswer, run_text
+from lab.exercises.checker import Verdict
+from lab.exercises.draws import Draw
+from lab.exercises.problem import Brief
+from lab.subjects.full_size import without_data
+from lab.subjects.projects.row_norm import EPS
+from lab.subjects.projects.row_norm_backward import gradients, scale_of
+
+Layer = Callable[[Tensor, Tensor], Tensor]
+_BLANK = "It still raises NotImplementedError: put your code in the place of that line."
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class LayerProblem(Brief):
+    is_op: bool  # a torch.library op, and not an autograd.Function
+    launchers: Mapping[str, Any]  # for an answer that comes as text; a notebook has its own
+
+    imports: ClassVar[str] = "import torch\n\n"
+
+
+def defined(problem: LayerProblem, answer: object) -> Any:
+    if not isinstance(answer, str):
+        return answer
+    if (found := run_text(answer, problem.launchers).get(problem.name)) is None:
+        raise UnusableAnswer(f"Your text defines no {problem.name}.")
+    return found
+
+
+def check(problem: LayerProblem, answer: object) -> Verdict:
+    try:  # on the virtual GPU, torch.compile would meet the stand-ins
+        return Verdict(problem, True, off_the_machine(_judge, problem, answer))
+    except UnusableAnswer as error:
+        return Verdict(problem, False, str(error))
+
+
+def is_blank(problem: LayerProblem, answer: object) -> bool:
+    with suppress(Exception), executing():
+        try:
+            _as_layer(problem, answer)(torch.ones(1, 1), torch.ones(1))
+        except NotImplementedError:
+            return True
+    return False
+
+
+def _judge(problem: LayerProblem, answer: object) -> str:
+    layer = _as_layer(problem, answer)
+    with silenced(), executing():
+        cases = list(_cases())
+        for setting, *tensors in cases:
+            with _blamed(f"With {setting}"):
+                _compare_traced(layer, *tensors)
+        with _blamed("With x changed in place between the forward and the backward pass"):
+            _notices_a_change(layer, *_tensors(torch.float32))
+        with _blamed("In gradcheck, with float64"), accepting_cuda():
+            torch.autograd.gradcheck(layer, _tensors(torch.float64)[1:])
+        if not problem.is_op:
+            return f"Right in all {len(cases)} cases, with no findings, and gradcheck passes."
+        for setting, *tensors in cases:
+            with _blamed(f"With {setting}"), _FakesCompared():
+                _forward_and_back(layer, *tensors)
+        with _blamed("Under torch.compile(fullgraph=True)"):
+            _compare_compiled(layer)
+    return (
+        f"Right in all {len(cases)} cases, with no findings. gradcheck passes, the fakes agree "
+        "with the ops, and torch.compile makes one graph of it, forward and backward."
+    )
+
+
+def _as_layer(problem: LayerProblem, answer: object) -> Layer:
+    thing = defined(problem, answer)
+    if problem.is_op and isinstance(thing, torch.library.CustomOpDef):
+        return lambda x, weight: _first(thing(x, weight))
+    if not problem.is_op and inspect.isclass(thing) and issubclass(thing, torch.autograd.Function):
+        return lambda x, weight: _first(thing.apply(x, weight))
+    wanted = (
+        "a function under @torch.library.custom_op"
+        if problem.is_op
+        else "a subclass of torch.autograd.Function"
+    )
+    raise UnusableAnswer(
+        f"check() needs {wanted} or its source text, but got {type(thing).__name__}. "
+        f"Pass its name alone: check({problem.name})."
+    )
+
+
+def _first(result: Any) -> Tensor:
+    return result[0] if isinstance(result, tuple) else result
+
+
+def _tensors(dtype: torch.dtype, rows: int = 3, cols: int = 5) -> tuple[Tensor, Tensor, Tensor]:
+    """dy, x and the weight."""
+    draw = Draw(rows)
+    dy, x, weight = (draw.floats(*shape).to(dtype) for shape in [(rows, cols)] * 2 + [(cols,)])
+    return dy, x.requires_grad_(), weight.requires_grad_()
+
+
+def _cases() -> Iterator[tuple[str, Tensor, Tensor, Tensor]]:
+    yield "bfloat16", *_tensors(torch.bfloat16)
+    yield "float32, and rows of 4500", *_tensors(torch.float32, 6, 4500)
+    dy, x, weight = _tensors(torch.float32)
+    yield "a weight that needs no gradient", dy, x, weight.detach()
+    yield "an x that needs no gradient", dy, x.detach(), weight
+    ones = torch.ones(()).expand(x.shape)
+    yield "the gradient of y.sum(), which is a single 1 with strides of 0", ones, x, weight
+    yield "an x that is not contiguous", dy, x.T.contiguous().T.detach().requires_grad_(), weight
+    gapped = weight.repeat_interleave(2)[::2].detach().requires_grad_()
+    yield "a weight that is not contiguous", dy, x, gapped
+
+
+def _forward_and_back(layer: Layer, dy: Tensor, x: Tensor, weight: Tensor) -> dict[str, Tensor]:
+    y = layer(x, weight)
+    layer(x + 1, weight + 1)  # a layer is called again before its gradient is asked for
+    wanted = {name: each for name, each in (("dx", x), ("dweight", weight)) if each.requires_grad}
+    found = torch.autograd.grad(y, [*wanted.values()], dy)
+    return {"y": y, **dict(zip(wanted, found, strict=True))}
+
+
+def _compare(result: Mapping[str, Tensor], dy: Tensor, x: Tensor, weight: Tensor) -> None:
+    y = x * scale_of(x, EPS)[:, None] * weight
+    right = dict(zip(("y", "dx", "dweight"), (y, *gradients(dy, x, weight, EPS)), strict=True))
+    limit = 2e-2 if x.dtype == torch.bfloat16 else 1e-4
+    for name, got in result.items():
+        if mistake := Expectation(right[name].to(x.dtype), limit, limit, label=name)(got):
+            raise UnusableAnswer(mistake)
+
+
+def _compare_traced(layer: Layer, *tensors: Tensor) -> None:
+    traced = trace(_forward_and_back, layer, *tensors)
+    if traced.findings:
+        raise UnusableAnswer(str(traced.findings[0]))
+    _compare(traced.result, *tensors)
+    if len(traced.launches) < 3:  # twice forward, and once back
+        raise UnusableAnswer("it is right, but both passes must do their work in Triton kernels.")
+
+
+def _notices_a_change(layer: Layer, dy: Tensor, x: Tensor, weight: Tensor) -> None:
+    changing = x.clone()
+    with accepting_cuda():
+        y = layer(changing, weight)
+        changing.detach().add_(1)
+        try:
+            dx, dweight = torch.autograd.grad(y, (x, weight), dy)
+        except RuntimeError as error:
+            if "modified by an inplace operation" in str(error):
+                return
+            raise
+    try:
+        _compare({"dx": dx, "dweight": dweight}, dy, x, weight)
+    except UnusableAnswer:
+        raise UnusableAnswer(
+            "the gradient is wrong, and nothing says so. Keep tensors with ctx.save_for_backward, "
+            "and autograd raises an error when one of them changes."
+        ) from None
+
+
+def _compare_compiled(layer: Layer) -> None:
+    torch.compiler.reset()  # or the ninth answer would meet the limit on recompiles
+    # This back end traces both passes as Inductor does, and needs no C++ compiler.
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch.compiler.set_stance("default"):
+        for rows, cols in (3, 5), (7, 11):
+            tensors = _tensors(torch.bfloat16, rows, cols)
+            _compare(_forward_and_back(compiled, *tensors), *tensors)
+
+
+class _FakesCompared(TorchDispatchMode):
+    """Inductor lays out memory by what an op's fake says, and trusts it."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **kwargs or {})
+        if op.namespace != "aten":
+            real, fake = map(_layouts, (result, op(*without_data(args), **kwargs or {})))
+            if real != fake:
+                raise UnusableAnswer(f"{op.name()} returns {real}, but its fake says {fake}.")
+        return result
+
+
+def _layouts(result: Any) -> str:
+    return " and ".join(
+        f"{each.dtype} of shape {tuple(each.shape)} with strides {each.stride()}"
+        for each in tensors_in(result)
+    )
+
+
+@contextmanager
+def _blamed(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except UnusableAnswer as error:
+        raise UnusableAnswer(f"{setting}: {error}") from None
+    except (Exception, SystemExit) as error:
+        if isinstance(error, NotImplementedError) and not error.args:
+            raise UnusableAnswer(_BLANK) from None
+        raise UnusableAnswer(f"{setting}: {_explained(error)}") from None
+
+
+def _explained(error: BaseException) -> str:
+    """torch's first paragraph, at the learner's last line."""
+    text = str(error).strip().split("\n\n")[0]
+    if "Cannot access data pointer" in text or "FakeTensor" in text:
+        text = (
+            "torch.compile follows the code with tensors that have no data, and came to a kernel. "
+            "Each launcher must be inside an op of its own, the backward one too."
+        )
+    elif re.search(r"takes \d+ positional arguments? but", text):
+        text += ". A backward takes ctx, and then a gradient for each result of the forward."
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        each for each in frames if each.filename.startswith("<") or "ipykernel_" in each.filename
+    ]
+    place = f" at `{own[-1].line}`" if own and own[-1].line else ""
+    return f"{type(error).__name__}{place}. {text}"
