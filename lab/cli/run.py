@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lab.analysis.tracing.trace import Trace
 
 MOST_DRAWN_LAUNCHES = 10  # besides those that a finding or a note is about
+FRAMES_OF_A_LAUNCH = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,16 +39,18 @@ def run(arguments: argparse.Namespace) -> int:
     from lab.analysis.virtual_gpu import virtual_gpu
     from lab.analysis.virtual_gpu.checking import check_script
     from lab.executor.cards import current_card, using_card
+    from lab.views.document import page_path
 
     script, (report, passed_on) = arguments.script, _late_report(arguments)
     try:
         with using_card(arguments.card):
             card = current_card()
-        _check_paths(script, report)
-    except ValueError as error:
+        if not script.is_file():
+            raise ValueError(f"there is no file {script}; give the path of a Python script")
+        report = report and page_path(report)  # now, since the script may change directory
+    except (ValueError, OSError) as error:
         print(f"kernel-lab run: {error}", file=sys.stderr)
         return 2
-    report = report and report.absolute()  # the script may change directory
     statuses: list[int] = []
     unchecked: dict[str, None] = {}
     with virtual_gpu(card, tune=not arguments.no_tuning):
@@ -70,15 +73,6 @@ def _late_report(arguments: argparse.Namespace) -> tuple[Path | None, list[str]]
     parser.add_argument("--report", type=Path)
     own, others = parser.parse_known_args(arguments.arguments)
     return own.report, others
-
-
-def _check_paths(script: Path, report: Path | None) -> None:
-    if not script.is_file():
-        raise ValueError(f"there is no file {script}; give the path of a Python script")
-    if report and report.suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"the report is a web page, so {report} must end in .html")
-    if report and (not report.parent.is_dir() or report.is_dir()):
-        raise ValueError(f"{report} cannot be written; name a file in a folder that exists")
 
 
 def _run_as_main(script: Path, arguments: list[str]) -> int:
@@ -126,16 +120,25 @@ def _print(trace: "Trace", unchecked: list[str], is_stopped: bool) -> None:
 def _save(path: Path, script: Path, trace: "Trace") -> None:
     from lab.analysis.virtual_gpu.checking import by_launch
     from lab.views import theme
-    from lab.views.document import save_html
-    from lab.widgets.pages import every_view
+    from lab.views.document import write_page
+    from lab.views.frames import Frames
+    from lab.widgets import pages
+    from lab.widgets.ahead import MOST_BYTES
+    from lab.widgets.scenes import Scene
+    from lab.widgets.viewer import scene_frames
 
     parts = by_launch(trace)
     remarked = [name for name, part in parts.items() if part.findings or part.notes]
     others = [name for name in parts if name not in remarked]
     drawn, left_out = remarked + others[:MOST_DRAWN_LAUNCHES], others[MOST_DRAWN_LAUNCHES:]
-    sections = {name: every_view(parts[name]) for name in drawn}
+    body: list[str | Frames] = []
+    for name in drawn:
+        scene = Scene(parts[name])
+        picks = {"view": "findings" if name in remarked else pages.first_view(scene)}
+        limits = FRAMES_OF_A_LAUNCH, MOST_BYTES // len(drawn)
+        body += [name, scene_frames(scene, pages.TRACE_VIEWS, picks, *limits)]
     if left_out or not drawn:
         text = ", ".join(left_out) or "No Triton kernel was launched."
-        sections["Not drawn"] = {"launches": [theme.note(text)]}
-    save_html(path, script.name, sections)
+        body += ["Not drawn", Frames.of([theme.note(text)])]
+    write_page(path, script.name, body)
     print(f"Saved the views in {path}.")

@@ -1,17 +1,18 @@
 """Times on a GPU: one setting beside torch and the memory floor, and an op's ladder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lab.analysis.forecast.results import rounded
+from lab.analysis.forecast.results import Forecast, rounded
 from lab.tuning.measurements import Reading, Timing
 from lab.views import theme
 from lab.views.rasters import translucent
 
 _OTHER = translucent(theme.USEFUL, 0.4)
 _FLOOR = translucent(theme.REFERENCE, 0.45)
+_FASTEST = "Each rung at its fastest setting; hover to see which."
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def headline(reading: Reading, peer: str = "torch") -> str:
 
 
 _STATES = {
-    "live": "measured just now",
+    "live": "measured",
     "recorded": "recorded",
     "stale": "STALE recording",
 }
@@ -108,21 +109,32 @@ def timing_view(
     ]
 
 
-def ladder_view(op: str, rungs: Sequence[str], readings: Sequence[Reading]) -> list[theme.Part]:
-    """Each rung at its best recorded setting. The readings, untimed too, are of one workload."""
+def ladder_view(
+    op: str,
+    rungs: Sequence[str],
+    readings: Sequence[Reading],
+    forecasts: Mapping[str, Forecast] | None = None,
+) -> list[theme.Part]:
+    """Each rung at its best recorded setting. The readings, untimed too, are of one workload.
+
+    With `forecasts`, by rung, each has one reading, and its forecast is drawn under it.
+    """
     best = _best_of_each(readings)
     if not best:
         return [theme.note(f"No timings of {op} are recorded for this workload.")]
     bars: list[_Bar] = []
+    above = None
     for name in filter(best.__contains__, rungs):
         reading, timing = best[name]
-        gain = (
-            f", {_relative(timing.median_us, bars[-1].timing.median_us)} the rung above"
-            if bars
-            else ""
-        )
-        stale = " (stale)" * (reading.state == "stale")
+        gain = f", {_relative(timing.median_us, above.median_us)} the rung above" if above else ""
+        stale, above = " (stale)" * (reading.state == "stale"), timing
         bars.append(_Bar(name + stale, timing, theme.USEFUL, reading.knobs, gain))
+        if forecasts:
+            said = forecasts[name]
+            span = f" ({rounded(said.low_us)} to {rounded(said.high_us)})"
+            guess = Timing(said.us, said.low_us, said.high_us, samples=0)
+            bars.append(_Bar("its forecast", guess, _OTHER, f"limited by {said.limit}", span))
+    key = "Solid bars are measured, and hatched ones are forecasts." if forecasts else _FASTEST
     basis = next(iter(best.values()))[0]
     bars += _yardsticks(basis, "torch")
     reasons = {each.variant: each.label for each in readings}
@@ -131,8 +143,8 @@ def ladder_view(op: str, rungs: Sequence[str], readings: Sequence[Reading]) -> l
         theme.figure(
             [_bars(bars)],
             f"The ladder of {op} on the workload “{basis.workload}”",
-            f"{basis.label}\nEach rung at its fastest setting; hover to see which. Less is better.",
-            height=32 * len(bars),
+            f"{basis.label}\n{key} Less is better.",
+            height=(24 if forecasts else 32) * len(bars),
             showlegend=False,
             xaxis=_time_axis(bars),
             yaxis=_name_axis(bars),

@@ -10,15 +10,17 @@ import ipywidgets
 
 from lab.analysis.diagnosis import compare_trace
 from lab.analysis.tracing.tracer import trace
+from lab.subjects.built_in import find_op
 from lab.subjects.launchers import of_launcher, with_knobs
-from lab.subjects.ops import find_op
 from lab.subjects.subject import Control, Subject, label_of
 from lab.subjects.workloads import OWN_INPUT, Workload
 from lab.tuning.measurements import Reading, Trial
 from lab.tuning.times import Times
 from lab.views import theme
+from lab.views.frames import Frames
 from lab.widgets import controls, pages
 from lab.widgets.figure import FigureView, Panel
+from lab.widgets.saved_explorer import explorer_frames
 from lab.widgets.scenes import Scene, Timed
 from lab.widgets.timing_panel import TimingPanel
 from lab.widgets.viewer import Viewer, explain, shared_cache
@@ -194,8 +196,8 @@ class Explorer(Panel):
         widget.observe(lambda change: self._refresh(), "value")
         return widget
 
-    def _knobs(self) -> dict[str, Any]:
-        variant = self._rung.value
+    def _knobs(self, variant: str | None = None) -> dict[str, Any]:
+        variant = variant or self._rung.value
         if variant not in self._sliders:
             rung = self._subject.ladder[variant]
             self._sliders[variant] = {
@@ -249,12 +251,25 @@ class Explorer(Panel):
 
     def _new_scene(self) -> Scene:
         self._notice_edits()
-        variant, config = self._rung.value, _values(self._knobs())
+        scene = self._scene_at(self._rung.value, _values(self._knobs()))
+        self._timing.request(scene, self._moved_knob)
+        return scene
+
+    def _scene_at(self, variant: str, config: dict[str, Any]) -> Scene:
         scene, workload = self._traced(variant, config), self._timed_workload()
         is_larger = not self._subject.is_op and workload.name != OWN_INPUT
         timed = Timed(self._times, workload, Trial(workload.name, variant, config), is_larger)
-        self._timing.request(timed, self._moved_knob, _veto(scene))
         return replace(scene, timed=timed)
+
+    def _frames(self) -> list[Frames]:
+        self.wait()
+        self._notice_edits()
+        rungs = dict.fromkeys([self._rung.value, *self._subject.ladder])
+        starts = {variant: _values(self._knobs(variant)) for variant in rungs}
+        inputs = [f"{name}={label_of(value)}" for name, value in _values(self._inputs).items()]
+        above = [theme.note(f"The picture's input: {', '.join(inputs)}.")] * bool(inputs)
+        standing = self._viewer.tabs.options, self._viewer.standing(), self._moved_knob
+        return [explorer_frames(self._subject, starts, self._scene_at, *standing, above)]
 
     def _notice_edits(self) -> None:
         subject = self._subject.refreshed()
@@ -285,12 +300,3 @@ class Explorer(Panel):
 
 def _values(widgets: Mapping[str, Any]) -> dict[str, Any]:
     return {name: widget.value for name, widget in widgets.items()}
-
-
-def _veto(scene: Scene) -> str:
-    """Why this setting gets no time. What the CPU cannot execute is no mistake."""
-    if any(finding.kind != "unsupported" for finding in scene.findings):
-        return "a kernel with findings is not timed. Mend it first."
-    if scene.is_wrong and not scene.findings:
-        return "a wrong result is not timed. Mend it first."
-    return ""

@@ -1,9 +1,7 @@
 """The one widget that draws: plotly figures and HTML, with plotly.js loaded once per page."""
 
-import html
 import json
 import os
-import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,13 +10,18 @@ import anywidget
 import ipywidgets
 import traitlets
 
+from lab.views import document
 from lab.views.document import SCRIPT, STYLE, encode, plotly_script
+from lab.views.frames import Frames
 from lab.views.theme import Part
 
 # With this variable set, a displayed widget adds its figures to the cell's output under
 # STILLS_TYPE, from which `make notebooks` makes the images that a code host shows.
 STILLS_VARIABLE = "KERNEL_LAB_STILLS"
 STILLS_TYPE = "application/vnd.kernel-lab.figures+json"
+# With this one it adds its frames, from which `make site` makes its sliders.
+FRAMES_VARIABLE = "KERNEL_LAB_FRAMES"
+FRAMES_TYPE = "application/vnd.kernel-lab.frames+json"
 
 
 def _script(name: str) -> str:
@@ -73,7 +76,38 @@ class _Canvas(anywidget.AnyWidget):
     library = traitlets.Unicode().tag(sync=True)
 
 
-class FigureView(ipywidgets.VBox):
+class Savable(ipywidgets.VBox):
+    """A widget that can be a cell's output, or a web page."""
+
+    def save_html(self, path: str | os.PathLike[str]) -> Path:
+        """Save this as one web page that needs no network and no Python, and return its path.
+
+        It opens as this stands now, and its controls move between pictures that are drawn ahead.
+        """
+        target = document.page_path(path)
+        document.write_page(target, self._title(), self._frames())
+        return target
+
+    def _title(self) -> str:
+        return repr(self).partition(". ")[0].removeprefix("<").removesuffix(">")
+
+    def _frames(self) -> list[Frames]:
+        return [frames for child in self.children for frames in _frames_in(child)]
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+        self.add_class(f"kl-id-{self.model_id}")  # by which saving.js finds it on the page
+        bundle = {**super()._repr_mimebundle_(), "text/plain": repr(self)}
+        if os.environ.get(STILLS_VARIABLE):
+            bundle[STILLS_TYPE] = _visible_parts(self)
+        if os.environ.get(FRAMES_VARIABLE):
+            bundle[FRAMES_TYPE] = [
+                {"placeholder": document.placeholder(each), "packed": each.packed()}
+                for each in self._frames()
+            ]
+        return bundle
+
+
+class FigureView(Savable):
     """Shows parts one below another: plotly figures (dicts or `go.Figure`) and HTML strings.
 
     HTML is shown as it is, so text must have been through `theme.escape`.
@@ -106,14 +140,14 @@ class FigureView(ipywidgets.VBox):
         )
 
     def __repr__(self) -> str:
-        titles = [_title(part) for part in self.parts if isinstance(part, dict)]
+        titles = [document.title_of(part) for part in self.parts if isinstance(part, dict)]
         return self._text or f"<{'; '.join(titles) or 'view'}>"
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        return _bundle(self)
+    def _frames(self) -> list[Frames]:
+        return [Frames.of(parts)] if (parts := self.parts) else []
 
 
-class Panel(ipywidgets.VBox):
+class Panel(Savable):
     """A column of controls and views, whose text form is the same on every run and machine."""
 
     def __init__(self, children: Iterable[ipywidgets.Widget], text: str) -> None:
@@ -128,19 +162,11 @@ class Panel(ipywidgets.VBox):
     def __repr__(self) -> str:
         return self._text
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        return _bundle(self)
 
-
-def _title(figure: dict[str, Any]) -> str:
-    text = figure.get("layout", {}).get("title", {}).get("text", "")
-    return html.unescape(" ".join(re.findall("<b>(.*?)</b>", text)) or text)
-
-
-def _bundle(widget: ipywidgets.Widget) -> dict[str, Any]:
-    widget.add_class(f"kl-id-{widget.model_id}")  # by which saving.js finds it on the page
-    stills = {STILLS_TYPE: _visible_parts(widget)} if os.environ.get(STILLS_VARIABLE) else {}
-    return {**ipywidgets.Widget._repr_mimebundle_(widget), "text/plain": repr(widget), **stills}
+def _frames_in(widget: ipywidgets.Widget) -> list[Frames]:
+    if isinstance(widget, Savable):
+        return widget._frames()
+    return [frames for child in getattr(widget, "children", ()) for frames in _frames_in(child)]
 
 
 def _visible_parts(widget: ipywidgets.Widget) -> list[Part]:

@@ -26,7 +26,7 @@ from lab.views.reuse import reuse_view
 from lab.views.source import source_view
 from lab.views.stepping import step_view
 from lab.views.tiling import tiling_view
-from lab.widgets.picks import Picker, distinct
+from lab.widgets.picks import Picker
 from lab.widgets.scenes import Scene
 
 _walk = functools.lru_cache(maxsize=2)(steps)  # the current setting and the pinned one
@@ -41,7 +41,7 @@ class View:
 
 
 def draw(view: str, scene: Scene, pick: Picker) -> list[theme.Part]:
-    if scene.trace is None and not (scene.timed and view in _OF_FULL_SIZE):
+    if scene.trace is None and not (scene.timed and view in OF_FULL_SIZE):
         return []
     if scene.trace and scene.findings and not scene.trace.launches:
         view = "findings"
@@ -57,17 +57,6 @@ def first_view(scene: Scene) -> str:
 
 def empty_views(scene: Scene) -> set[str]:
     return {name for name, view in VIEWS.items() if not view.has_content(scene)}
-
-
-def every_view(trace: Trace) -> dict[str, list[theme.Part]]:
-    """For a saved page: each finding, then each view that has something to show, as it opens."""
-    scene = Scene(trace)
-    found = distinct([findings.headline(each) for each in (*trace.findings, *trace.notes)])
-    drawn = {name: _findings(scene, Picker({"finding": name})) for name in found}
-    left_out = empty_views(scene) | {"findings"}
-    return drawn | {
-        name: draw(name, scene, Picker({})) for name in TRACE_VIEWS if name not in left_out
-    }
 
 
 def _of_a_launch(
@@ -281,4 +270,4 @@ VIEWS = {
 }
 # What a trace alone can fill. An explorer adds to these, and an op may add its own.
 TRACE_VIEWS = tuple(name for name in VIEWS if name not in ("histogram", "result", "time"))
-_OF_FULL_SIZE = ("time", "compiler")  # they need no trace, so an input may be too large for one
+OF_FULL_SIZE = ("time", "compiler")  # they need no trace, so an input may be too large for one

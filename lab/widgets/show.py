@@ -1,10 +1,9 @@
 """`lab.show`: one thing as a picture, with no knobs."""
 
+import functools
 import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any
-
-import ipywidgets
 
 from kernels.variants import Variant
 from lab.analysis.compiler.report import Report
@@ -21,23 +20,24 @@ from lab.executor.internals.functions import (
     source_of,
 )
 from lab.executor.source import Source
-from lab.subjects.ops import OPS, find_op
+from lab.subjects.built_in import BUILT_IN, find_op
+from lab.subjects.projects.project import Project
 from lab.subjects.subject import Subject
 from lab.tuning.replay import recorded, replay
 from lab.views import theme
 from lab.views.compile_report import report_view
 from lab.views.differences import comparison_view
-from lab.views.forecast import time_view
 from lab.views.source import function_listing
 from lab.views.timing import ladder_view
-from lab.widgets import controls, pages
-from lab.widgets.figure import FigureView, Panel
+from lab.widgets import pages
+from lab.widgets.chooser import Chooser
+from lab.widgets.figure import FigureView, Panel, Savable
 from lab.widgets.picks import Picker
 from lab.widgets.scenes import Scene
 from lab.widgets.viewer import Viewer
 
 
-def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget:
+def show(thing: Any, view: str | None = None, **picks: Any) -> Savable:
     """Draw a trace, a kernel's source, a compile report or an op's ladder.
 
     - A trace gets a tab for each view, or only the `view` named. The keywords say where its
@@ -47,6 +47,9 @@ def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget
     - What `forecast` returns shows the bounds on the longest `launch`, or on the one named.
     - What `compare` returns shows the wrong cells, and their likely cause.
     - `kernels.VARIANTS[op]`, or an op's name, shows its rungs' recorded times on a `workload`.
+      A project's name shows their forecasts too.
+
+    What is returned has `save_html(path)`.
     """
     if isinstance(thing, Trace):
         return _trace(thing, view, picks)
@@ -56,7 +59,7 @@ def show(thing: Any, view: str | None = None, **picks: Any) -> ipywidgets.Widget
     if isinstance(thing, Comparison):
         _refuse(view, picks.keys(), "a comparison")
         return FigureView(*comparison_view(thing), text=str(thing))
-    if op := next((op for op in OPS.values() if op.ladder is thing), None) or find_op(thing):
+    if op := next((op for op in BUILT_IN.values() if op.ladder is thing), None) or find_op(thing):
         _refuse(view, picks.keys() - {"workload"}, "a ladder")
         return _ladder(op, picks.get("workload"))
     reports = [thing] if isinstance(thing, Report) else thing
@@ -88,30 +91,24 @@ def _trace(trace: Trace, view: str | None, picks: dict[str, Any]) -> Panel:
 
 
 def _ladder(op: Subject, workload: str | None) -> Panel:
-    start = op.workload(workload)
     names = [each.name for each in op.workloads]
-    chooser, chart = controls.dropdown("timed on", options=names, value=start.name), FigureView()
 
-    def draw(change: object = None) -> None:
-        name = chooser.value
+    def page(pick: Picker) -> list[theme.Part]:
+        name = names[pick.option("timed on", names)]
         # A rung with no timing at all has the reason in the reading of its defaults.
         defaults = [replay(op.name, name, rung.name, rung.defaults) for rung in op.ladder.values()]
-        chart.show(*ladder_view(op.name, list(op.ladder), [*recorded(op.name, name), *defaults]))
+        if isinstance(op, Project):
+            forecasts = {rung: op.forecast(name, rung) for rung in op.ladder}
+            return ladder_view(op.name, list(op.ladder), defaults, forecasts)
+        return ladder_view(op.name, list(op.ladder), [*recorded(op.name, name), *defaults])
 
-    chooser.observe(draw, "value")
-    draw()
-    return Panel([controls.row([chooser]), chart], f"<ladder of {op.name}>")
+    return Chooser(page, {"timed on": op.workload(workload).name}, f"<ladder of {op.name}>")
 
 
 def _forecast(forecast: Forecast, picks: dict[str, Any]) -> Panel:
-    chooser, chart, pick = controls.dropdown("launch"), FigureView(), Picker(picks)
-    chart.show(*pages.forecast_page(forecast, pick))
-    for choice in pick.asked:
-        chooser.options, chooser.index = choice.labels, choice.value
-    chooser.observe(lambda change: chart.show(*time_view(forecast, change.new)), "index")
     names = ", ".join(dict.fromkeys(each.name for each in forecast.launches)) or "no launch"
-    rows = [controls.row([chooser])] * (len(forecast.launches) > 1)
-    return Panel([*rows, chart], f"<forecast of {names}>").add_class("kl-unlinked")
+    page = functools.partial(pages.forecast_page, forecast)
+    return Chooser(page, picks, f"<forecast of {names}>").add_class("kl-unlinked")
 
 
 def _reports(reports: Sequence[Report], line: int | None) -> FigureView:

@@ -1,23 +1,28 @@
 """The widgets of a finished sweep. A click on any point opens it in the explorer below."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import ipywidgets
 
 from lab.executor.cards import CARDS, using_card
+from lab.subjects.built_in import BUILT_IN
 from lab.subjects.full_size import without_gpu
 from lab.subjects.launchers import with_knobs
-from lab.subjects.ops import OPS
 from lab.subjects.subject import Subject
 from lab.tuning import ranking
 from lab.tuning.measurements import Point
 from lab.tuning.replay import stale_variants
 from lab.tuning.sweep_format import Log
 from lab.views import theme
+from lab.views.frames import Frames
 from lab.views.sweeps import heat_map, marks, overview, scatter
 from lab.widgets import controls
+from lab.widgets.ahead import frames_of
 from lab.widgets.explorer import Explorer
 from lab.widgets.figure import FigureView, Panel
+from lab.widgets.picks import Picker
 
 VIEWS = ("results", "heat map", "size", "roofline", "registers")
 
@@ -66,7 +71,7 @@ class _PointOpener(ipywidgets.VBox):
         """A launcher's picture is of its smallest workload, and the timings are of any."""
         log, subject = self._log, self._subject
         if log.is_of_op:
-            return Explorer(OPS[log.subject], point.variant, point.config)
+            return Explorer(BUILT_IN[log.subject], point.variant, point.config)
         if subject is None:
             raise ValueError(
                 "a file does not hold the launcher. Run lab.sweep again with the same out=, "
@@ -129,35 +134,56 @@ class SweepBrowser(Panel):
         self.opener.clicked({"customdata": change.new})
 
     def _offer_knobs(self) -> None:
-        variant = self.controls["variant"].value
-        knobs = heat_map.knobs_of([each for each in self._log.points if each.variant == variant])
+        knobs = _knobs_of(self._log, self.controls["variant"].value)
         for name, choice in (("across", knobs[:1]), ("up", knobs[1:2] or knobs[:1])):
             self.controls[name].options = knobs
             self.controls[name].value = choice[0] if choice else None
 
     def _offer_points(self) -> None:
-        points = ranking.points_of(self._log, self.controls["workload"].value)
-        ordered = ranking.by_time(points) + [p for p in points if not (p.timing or p.forecast)]
+        ordered = overview.fastest_first(self._log, self.controls["workload"].value)
         named = [(f"{point.variant}: {point.knobs}", point.id) for point in ordered]
         self.controls["point"].options = [("click a point, or choose one here", ""), *named]
         self.controls["point"].value = ""
 
+    def _picks(self) -> dict[str, Any]:
+        return {each.description: each.value for each in self.controls.values()}
+
     def _draw(self) -> None:
-        log, values = self._log, {name: each.value or "" for name, each in self.controls.items()}
-        view, workload = values["view"], values["workload"]
-        grid = (values["variant"], values["across"], values["up"])
-        draw = {
-            "results": lambda: overview.results_view(log, workload),
-            "heat map": lambda: heat_map.heat_map_view(log, workload, *grid),
-            "size": lambda: scatter.size_view(log),
-            "roofline": lambda: scatter.roofline_view(log),
-            "registers": lambda: scatter.registers_view(log, workload),
-        }
+        pick = Picker(self._picks())
+        self.picture.show(*_page(self._log, pick))
+        asked = {choice.name for choice in pick.asked if choice.count > 1}
         for name in ("workload", "variant", "across", "up"):
-            matters = view not in ("size", "roofline") if name == "workload" else view == "heat map"
-            widget = self.controls[name]
-            controls.set_visible(widget, matters and len(widget.options) > 1)
-        self.picture.show(*_staleness(log), *draw[view]())
+            controls.set_visible(self.controls[name], self.controls[name].description in asked)
+
+    def _frames(self) -> list[Frames]:
+        return [frames_of(functools.partial(_page, self._log, listed=True), self._picks())]
+
+
+def _page(log: Log, pick: Picker, listed: bool = False) -> list[theme.Part]:
+    """`listed` adds a table of every point, where there is no explorer to open one in."""
+
+    def choose(name: str, labels: Sequence[str], default: int = 0) -> str:
+        return labels[pick.option(name, labels, min(default, len(labels) - 1))] if labels else ""
+
+    view = choose("view", VIEWS)
+    workload = "" if view in ("size", "roofline") else choose("workload", log.workloads)
+    if view == "heat map":
+        variant = choose("rung", log.variants)
+        knobs = _knobs_of(log, variant)
+        grid = variant, choose("across", knobs), choose("up", knobs, 1)
+    draw = {
+        "results": lambda: overview.results_view(log, workload),
+        "heat map": lambda: heat_map.heat_map_view(log, workload, *grid),
+        "size": lambda: scatter.size_view(log),
+        "roofline": lambda: scatter.roofline_view(log),
+        "registers": lambda: scatter.registers_view(log, workload),
+    }
+    table = [overview.every_point(log, workload)] if listed and view == "results" else []
+    return [*_staleness(log), *draw[view](), *table]
+
+
+def _knobs_of(log: Log, variant: str) -> list[str]:
+    return heat_map.knobs_of([each for each in log.points if each.variant == variant])
 
 
 class Comparison(Panel):
@@ -170,6 +196,9 @@ class Comparison(Panel):
         self.picture.on_click(lambda mark: self.openers[mark["curve"]].clicked(mark))
         text = f"<sweeps of {logs[0].subject} and {logs[1].subject}>"
         super().__init__([self.picture, *self.openers], text)
+
+    def _frames(self) -> list[Frames]:
+        return [Frames.of(self.picture.parts)]
 
 
 def _staleness(log: Log) -> list[theme.Part]:

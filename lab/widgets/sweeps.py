@@ -5,11 +5,12 @@ import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lab.subjects.autotuned import kernel_knobs, own_configs
+from lab.subjects.built_in import find_op
 from lab.subjects.launchers import of_launcher
-from lab.subjects.ops import find_op
 from lab.subjects.subject import Subject
 from lab.tuning import plan
 from lab.tuning.progress import Progress
@@ -113,11 +114,9 @@ class DrawableSweep(Sweep):
 
     def show(self, view: str = "results", workload: str | None = None) -> "Panel":
         """A widget that opens at "results", "heat map", "size", "roofline" or "registers"."""
-        from lab.widgets.sweep_browser import SweepBrowser
-
         if self._panel is not None:
             self._panel.make_way()
-        return SweepBrowser(self._log, view, self._workload(workload), self._subject)
+        return self._browser(view, workload)
 
     def beside(self, other: "DrawableSweep", workload: str | None = None) -> "Panel":
         """A widget with this sweep and another side by side, config by config."""
@@ -127,6 +126,15 @@ class DrawableSweep(Sweep):
             raise TypeError(f"{other!r} is not a sweep; open a file with lab.load_sweep(path)")
         subjects = (self._subject, other._subject)
         return Comparison((self._log, other._log), subjects, self._workload(workload))
+
+    def save_html(self, path: str | os.PathLike[str]) -> Path:
+        """Save every view as one web page that needs no network and no Python."""
+        return self._browser("results", None).save_html(path)
+
+    def _browser(self, view: str, workload: str | None) -> "Panel":
+        from lab.widgets.sweep_browser import SweepBrowser
+
+        return SweepBrowser(self._log, view, self._workload(workload), self._subject)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The results alone, since a widget or a notebook's launcher cannot be pickled."""

@@ -37,9 +37,7 @@ class Tabs(ipywidgets.HBox, ipywidgets.ValueWidget):
 
     def dim(self, empty: Collection[str]) -> None:
         for group in self.children:
-            group.tooltips = [
-                self._views[name].question + f" {EMPTY}" * (name in empty) for name in group.options
-            ]
+            group.tooltips = [tooltip(self._views[name], name in empty) for name in group.options]
 
     def _clicked(self, change: Any) -> None:
         self.value = change.new or self.value
@@ -52,6 +50,10 @@ class Tabs(ipywidgets.HBox, ipywidgets.ValueWidget):
     def _light_up(self, change: Any) -> None:
         for group in self.children:
             group.value = self.value if self.value in group.options else None
+
+
+def tooltip(view: View, is_empty: bool) -> str:
+    return view.question + f" {EMPTY}" * is_empty
 
 
 def check_offered(view: str, offered: Collection[str]) -> None:

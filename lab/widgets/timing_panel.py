@@ -5,7 +5,7 @@ Only a recording comes at once. The rest is waited for in a thread, so the pictu
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from lab.subjects.subject import Subject
@@ -15,7 +15,7 @@ from lab.tuning.measurements import Reading
 from lab.views import theme, timing
 from lab.views.findings import headline
 from lab.widgets.figure import FigureView
-from lab.widgets.scenes import Timed
+from lab.widgets.scenes import Scene, Timed
 from lab.widgets.viewer import explain
 
 SMALL = (
@@ -45,15 +45,12 @@ class TimingPanel:
         self.line, self.chart = FigureView(), FigureView()
         self.line.add_class("kl-time")
 
-    def request(self, timed: Timed, knob: str | None, veto: str) -> None:
-        """Time a setting and chart it along `knob`, unless a `veto` says why not."""
-        reading = None
-        if veto:
-            reading = timed.trial.untimed("missing", veto)
-        elif not live.has_gpu():
-            reading = timed.recorded()
+    def request(self, scene: Scene, knob: str | None) -> None:
+        """Time a setting, and chart it along `knob`."""
+        assert scene.timed
+        reading = _at_once(scene, scene.timed)
         with self._lock:
-            self._current, self._knob = _Request(timed, reading), knob
+            self._current, self._knob = _Request(scene.timed, reading), knob
             self._draw()
             if reading is None and self._thread is None:
                 self._thread = threading.Thread(target=self._work, name="lab timing", daemon=True)
@@ -88,10 +85,7 @@ class TimingPanel:
                 time.sleep(PAUSE_SECONDS)
             if request not in (self._current, self._pinned):
                 continue
-            try:
-                reading = timed.best()
-            except Exception as error:  # raised in this thread, it would reach nobody
-                reading = timed.trial.untimed("failed", explain(error))
+            reading = _best(timed)
             with self._lock:
                 request.reading = readings[reading.id] = reading
                 self._draw()
@@ -110,37 +104,72 @@ class TimingPanel:
 
     def _draw(self) -> None:
         request = self._current
-        if request is None:
-            self.line.show(theme.note("No time for this setting."))
-            self.chart.show()
-            self.chart.busy = ""
-        elif request.reading is None:
+        if request and request.reading is None:
             doing = "Timing" if live.has_gpu() else "Forecasting"
             about = request.timed.about
             self.line.show(theme.note(f"{doing} this setting on {about}…", "pending"))
             self.chart.busy = f"{doing}…" * bool(self.chart.parts)
-        else:
-            self._draw_reading(request.reading, request.timed)
-
-    def _draw_reading(self, reading: Reading, timed: Timed) -> None:
-        subject, known = self._subject, {**self._readings, reading.id: reading}
-        if reading.state in ("recorded", "stale"):
+            return
+        timed, reading = (request.timed, request.reading) if request else (None, None)
+        if reading and reading.state in ("recorded", "stale"):
             self._readings[reading.id] = reading
-        if subject.is_op and not live.has_gpu():
-            recorded = replay.recorded(subject.name, reading.workload)
-            known |= {each.id: each for each in recorded if each.variant == reading.variant}
-        knobs = subject.ladder[reading.variant].space
-        knob = self._knob if self._knob in knobs else next(iter(knobs), None)
         pinned = self._pinned.reading if self._pinned else None
-        peer = "torch" if subject.is_op else "the reference"
-        values = knobs.get(knob or "", ())
-        parts = timing.timing_view(reading, [*known.values()], knob, values, pinned, peer)
-        if parts and reading.workload == OWN_INPUT:
-            parts.append(theme.note(SMALL, "warning"))
-        if found := "; ".join(map(headline, timed.findings)):
-            text = f"Findings at full size, on {timed.about}: {found}. The findings view explains."
-            self.line.show(theme.note(text, "error"))
-        else:
-            self.line.show(timing.headline(reading, peer))
-        self.chart.show(*parts)
+        tried = self._readings.values()
+        line, chart = time_parts(self._subject, timed, reading, tried, self._knob, pinned)
+        self.line.show(line)
+        self.chart.show(*chart)
         self.chart.busy = ""
+
+
+def reading_of(scene: Scene) -> Reading | None:
+    """Waits for a setting's time, and for its check at full size."""
+    if (timed := scene.timed) is None:
+        return None
+    if reading := _at_once(scene, timed):
+        return reading
+    timed.check()
+    return _best(timed)
+
+
+def time_parts(
+    subject: Subject,
+    timed: Timed | None,
+    reading: Reading | None,
+    tried: Iterable[Reading],
+    knob: str | None,
+    pinned: Reading | None = None,
+) -> tuple[theme.Part, list[theme.Part]]:
+    """The line beside the sliders, and the chart of the settings `tried`, along `knob`."""
+    if timed is None or reading is None:
+        return theme.note("No time for this setting."), []
+    known = {each.id: each for each in (*tried, reading)}
+    if subject.is_op and not live.has_gpu():
+        recorded = replay.recorded(subject.name, reading.workload)
+        known |= {each.id: each for each in recorded if each.variant == reading.variant}
+    knobs = subject.ladder[reading.variant].space
+    knob = knob if knob in knobs else next(iter(knobs), None)
+    peer = "torch" if subject.is_op else "the reference"
+    values = knobs.get(knob or "", ())
+    chart = timing.timing_view(reading, [*known.values()], knob, values, pinned, peer)
+    if chart and reading.workload == OWN_INPUT:
+        chart.append(theme.note(SMALL, "warning"))
+    if found := "; ".join(map(headline, timed.findings)):
+        text = f"Findings at full size, on {timed.about}: {found}. The findings view explains."
+        return theme.note(text, "error"), chart
+    return timing.headline(reading, peer), chart
+
+
+def _at_once(scene: Scene, timed: Timed) -> Reading | None:
+    """A recording, or why the setting gets no time. What the CPU cannot execute is no mistake."""
+    if any(finding.kind != "unsupported" for finding in scene.findings):
+        return timed.trial.untimed("missing", "a kernel with findings is not timed. Mend it first.")
+    if scene.is_wrong and not scene.findings:
+        return timed.trial.untimed("missing", "a wrong result is not timed. Mend it first.")
+    return None if live.has_gpu() else timed.recorded()
+
+
+def _best(timed: Timed) -> Reading:
+    try:
+        return timed.best()
+    except Exception as error:  # raised in the timing thread, it would reach nobody
+        return timed.trial.untimed("failed", explain(error))

@@ -17,11 +17,13 @@ from kernels.variants import Refused
 from lab.views import theme
 from lab.views.document import encode
 from lab.views.findings import headline
+from lab.views.frames import Control, Frames, Row
 from lab.widgets import controls, pages
-from lab.widgets.figure import FigureView
+from lab.widgets.ahead import MOST_BYTES, MOST_FRAMES, control_of, draw_ahead
+from lab.widgets.figure import FigureView, Savable
 from lab.widgets.picks import Choice, Picker, checked
 from lab.widgets.scenes import Scene
-from lab.widgets.tabs import Tabs, check_offered
+from lab.widgets.tabs import Tabs, check_offered, tooltip
 
 STOPPED = "Stopped before this setting was drawn."
 _AGAIN = "again"  # a link that leads to no view
@@ -54,7 +56,7 @@ def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-class Viewer(ipywidgets.VBox):
+class Viewer(Savable):
     def __init__(
         self,
         views: Sequence[str],
@@ -113,11 +115,22 @@ class Viewer(ipywidgets.VBox):
         else:
             self.draw()
 
+    def standing(self) -> dict[str, Any]:
+        """The tab and the picks that another setting would be drawn with."""
+        return self._picks | self._kept_access() | {"view": self.tabs.value}
+
+    def _kept_access(self) -> dict[str, Any]:
+        """A view opens on the most wasteful access. A knob should show what becomes of that one."""
+        picker = self.pickers.get("access")
+        return {"access": picker.value} if picker and picker in self._picker_row.children else {}
+
+    def _frames(self) -> list[Frames]:
+        picks = self._picks | {"view": self.tabs.value}
+        return [scene_frames(self._scene_now(), self.tabs.options, picks)]
+
     def _show(self, scene: Scene) -> None:
-        # A view opens on the most wasteful access. A knob should show what becomes of that one.
-        is_new = scene.identity is not self._shown.identity
-        if is_new and self.pickers.get("access") in self._picker_row.children:
-            self._picks["access"] = self.pickers["access"].value
+        if scene.identity is not self._shown.identity:
+            self._picks |= self._kept_access()
         self._shown = scene
         self.dim_tabs()
         page = self._page(scene, _caption("Now", scene, self._pinned))
@@ -177,6 +190,50 @@ class Viewer(ipywidgets.VBox):
         program = point.get("customdata")
         if self.tabs.value == "tiling" and isinstance(program, int):
             self._picked("program", program)
+
+
+def scene_frames(
+    scene: Scene,
+    views: Sequence[str],
+    picks: Mapping[str, Any],
+    most: int = MOST_FRAMES,
+    most_bytes: int = MOST_BYTES,
+) -> Frames:
+    frames = Frames()
+    for rows in tabbed_frames(frames, scene, views, picks, most, most_bytes, {}):
+        frames.add(*rows)
+    return frames
+
+
+def tabbed_frames(
+    frames: Frames,
+    scene: Scene,
+    views: Sequence[str],
+    picks: Mapping[str, Any],
+    most: int,
+    most_bytes: int,
+    absent: Mapping[str, str],
+) -> list[tuple[Row, ...]]:
+    """Each frame's tabs, controls and picture. An `absent` view has a sentence in its place."""
+    empty = pages.empty_views(scene)
+
+    def page(pick: Picker) -> list[theme.Part]:
+        view = views[pick.option("view", views)]
+        try:
+            parts = [theme.note(absent[view])] if view in absent else pages.draw(view, scene, pick)
+        except Exception as error:  # one view's fault, which should not cost the others
+            parts = [theme.note(explain(error), "error")]
+        return [*_alerts(scene, view), *parts]
+
+    def tab(at: int) -> Control:
+        name, view = views[at], pages.VIEWS[views[at]]
+        about = view.group, tooltip(view, name in empty), name in empty or name in absent
+        return Control("view", "tab", at, len(views), name, *about)
+
+    return [
+        ([tab(view.value)], [*map(control_of, asked)], kept)
+        for (view, *asked), kept in draw_ahead(frames, page, picks, most, most_bytes)
+    ]
 
 
 def _set(picker: Any, choice: Choice) -> None:

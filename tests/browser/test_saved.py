@@ -1,14 +1,8 @@
-"""What is left when the kernel has gone: a reopened notebook, and a saved page."""
+"""What is left when the kernel has gone: a reopened notebook."""
 
 import nbformat
 import pytest
-import torch
 
-import lab
-from lab.views.document import save_html
-from lab.views.theme import note
-from lab.widgets.pages import every_view
-from tests.lab.views.samples import double
 from tools.refresh_notebooks import fold_answers
 
 pytestmark = pytest.mark.browser
@@ -73,16 +67,3 @@ def test_the_answer_to_a_prediction_shows_only_once_its_cell_has_run(open_notebo
     notebook.page.get_by_text("42 programs").wait_for()
     assert not notebook.page.locator(".jp-OutputPlaceholder").is_visible()
     notebook.close()
-
-
-def test_a_saved_page_draws_offline_and_keeps_text_as_text(browser, tmp_path):
-    odd = "</script><!-- <img src=x onerror='window.injected = true'> é"
-    views = every_view(lab.trace(double, torch.ones(70), slack=2))
-    save_html(tmp_path / "report.html", odd, {odd: views, "notes": {odd: [note(odd)]}})
-    with browser.new_page(offline=True) as page:
-        page.goto((tmp_path / "report.html").as_uri())
-        page.wait_for_selector(".kl-figure:has-text('2 addresses outside the tensor')")
-        page.get_by_text("tiling", exact=True).click()
-        page.wait_for_selector(".kl-figure:has-text('reads and writes')")
-        assert page.title() == page.locator(".kl-note").last.inner_text() == odd
-        assert page.evaluate("window.injected") is None

@@ -3,7 +3,10 @@
 const shared = (globalThis.kernelLab ??= Promise.withResolvers());
 
 const UNSEEN_WIDTH = 848; // of a view that has never been laid out
+// A finger on a figure should scroll the page, and cannot hover to bring up the toolbar.
+const IS_TOUCH = matchMedia("(hover: none) and (pointer: coarse)").matches;
 const CONFIG = {
+  displayModeBar: IS_TOUCH ? false : "hover",
   displaylogo: false,
   typesetMath: false,
   showTips: false,
@@ -80,6 +83,7 @@ function mount(el, { content, room = () => Infinity, clicked = () => {} }) {
     if (!width || slot.drawn === key) return;
     const Plotly = await shared.promise;
     const isNew = !slot.data;
+    if (IS_TOUCH) layout.dragmode = false;
     const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#888", activecolor: color };
     await Plotly.react(slot, data, { ...layout, modebar, font: { ...layout.font, color } }, CONFIG);
     slot.drawn = key;

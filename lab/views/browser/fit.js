@@ -134,6 +134,7 @@ function shortenLabels(layout, across) {
 function fit({ data, layout }, width, tallest) {
   layout.width = width;
   if (!layout.title?.pad || !layout.legend?.font) return;
+  if (width < PHONE && tallest === Infinity) rearrange(data, layout);
   const afterBars = data.filter(isBarsInRows).flatMap((trace) => trace.text ?? []);
   if (width < NARROW) layout.margin.r += Math.max(0, ...afterBars.map((text) => textWidth(`${text}`, 12) - 35));
   const across = width - layout.margin.l - layout.margin.r;
@@ -153,6 +154,9 @@ function fit({ data, layout }, width, tallest) {
     const cell = lengthOf(axis("x"), across) / trace.z[0].length;
     if (cell < 15) delete trace.texttemplate;
     if (cell < 5) trace.xgap = 0;
+    for (const { marker } of data.filter((each) => each.mode === "markers" && each.xaxis && each.xaxis === trace.xaxis)) {
+      marker.size = Math.min(marker.size, Math.max(cell - 1, 5));
+    }
     if (lengthOf(axis("y"), down) < 5 * trace.z.length) trace.ygap = 0;
   }
 }

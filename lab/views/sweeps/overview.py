@@ -48,6 +48,23 @@ def results_chart(log: Log, workload: str, slots: int = 0) -> theme.Figure:
     )
 
 
+def fastest_first(log: Log, workload: str) -> list[Point]:
+    """Those with no time come last."""
+    points = ranking.points_of(log, workload)
+    return ranking.by_time(points) + [p for p in points if not (p.timing or p.forecast)]
+
+
+def every_point(log: Log, workload: str) -> str:
+    """A folded table, as HTML."""
+    rows = [
+        (point.variant, point.knobs, marks.outcome(point), point.reason or "")
+        for point in fastest_first(log, workload)
+    ]
+    table = theme.table(("kernel", "config", marks.time_word(log), ""), rows)
+    summary = f"<summary>Every config ({len(rows):,}), fastest first</summary>"
+    return f'<details class="kl-helper">{summary}{table}</details>'
+
+
 def _whole_ticks(extent: float) -> dict[str, int]:
     return {"dtick": 1} if extent < 12 else {}
 

@@ -82,7 +82,7 @@ def test_the_report_is_saved_after_a_finding_too(run, tmp_path):
     status, _ = run("fill[(2,)](out, 8, 8)\nfill[(3,)](out, 8, 8)", "--report", "views.html")
     page = (tmp_path / "views.html").read_text()
     assert status == 1 and page.index("fill (launch 2)") < page.index("fill (launch 1)")
-    assert "<summary>tiling" in page and "out-of-bounds" in page
+    assert page.count('class="kl-frames"') == 2 and "out-of-bounds" in page
 
 
 @pytest.mark.parametrize(
