@@ -13,10 +13,10 @@ from tools.jupyterlab import chromium
 WIDTH = 860
 
 # A still cannot scroll, so listings are shown whole.
-_PAGE = f"""<!doctype html>
+_PAGE = """<!doctype html>
 <body style="margin: 0; background: white; color: #212121; font-family: system-ui, sans-serif">
-<style>body .kl-source {{ max-height: none; }} body .kl-link {{ display: none; }}</style>
-<div id="still" style="width: {WIDTH}px"></div>
+<style>body .kl-source { max-height: none; } body .kl-link { display: none; }</style>
+<div id="still"></div>
 """
 
 _DRAW = """
@@ -31,10 +31,10 @@ _DRAW = """
 
 
 @contextmanager
-def camera() -> Iterator[Callable[[list[Part]], bytes]]:
-    """Yields a function from a view's parts to a PNG."""
+def camera(width: int = WIDTH, scale: int = 1) -> Iterator[Callable[[list[Part]], bytes]]:
+    """Yields a function from a view's parts to a PNG, `scale` times `width` pixels wide."""
     with chromium() as browser:
-        page = browser.new_page()
+        page = browser.new_page(viewport={"width": width, "height": 720}, device_scale_factor=scale)
         page.set_content(_PAGE)
         page.add_style_tag(content=STYLE)
         page.add_script_tag(content=plotly_script().decode())

@@ -1,0 +1,1 @@
+"""The course and the docs as static pages: `make site`."""
