@@ -31,10 +31,6 @@ ONLINE_SOFTMAX = Exercise(
     **starter_and_solution(
         attention_kernels.online_softmax,
         """
-        @triton.jit
-        def online_softmax(x_ptr, out_ptr, cols, BLOCK: tl.constexpr):
-        """,
-        """
         first = tl.program_id(0).to(tl.int64) * cols
         largest, total = -float("inf"), 0.0
         for start in range(0, cols, BLOCK):
@@ -104,12 +100,6 @@ _SIZES = (
 )
 
 
-def _heading(name: str) -> str:
-    knobs = (f"{knob}: tl.constexpr" for knob in ("DEPTH", "BLOCK_Q", "BLOCK_K"))
-    parameters = ("q_ptr", "k_ptr", "v_ptr", "out_ptr", "n", "scale", *knobs)
-    return f"@triton.jit\ndef {name}(\n" + "".join(f"    {each},\n" for each in parameters) + "):"
-
-
 _QUERIES = "query = tl.program_id(0) * BLOCK_Q + tl.arange(0, BLOCK_Q)[:, None]\n"
 
 FUSED_ATTENTION = Exercise(
@@ -118,7 +108,6 @@ FUSED_ATTENTION = Exercise(
     "a time. Keep the scores and the sums in float32.",
     **starter_and_solution(
         attention_kernels.fused_attention,
-        _heading("fused_attention"),
         "features = tl.program_id(1).to(tl.int64) * n * DEPTH + tl.arange(0, DEPTH)[None, :]\n"
         f"{_QUERIES}"
         "q = tl.load(q_ptr + query * DEPTH + features, mask=query < n, other=0.0)\n"
@@ -141,7 +130,6 @@ MASKED_ATTENTION = Exercise(
     task="The same, but causal: in each of the heads, query i sees only the keys from 0 to i.",
     **starter_and_solution(
         attention_kernels.masked_attention,
-        _heading("masked_attention"),
         f"{_QUERIES}# Start from your fused_attention.",
     ),
     hints=(
@@ -159,7 +147,6 @@ SKIPPING_ATTENTION = Exercise(
     "hidden whole. BLOCK_Q and BLOCK_K may differ.",
     **starter_and_solution(
         attention_kernels.skipping_attention,
-        _heading("skipping_attention"),
         f"{_QUERIES}# Start from your masked_attention.",
     ),
     hints=(

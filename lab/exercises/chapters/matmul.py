@@ -73,18 +73,11 @@ def _loaded_together(launch: Launch) -> int:
     return int(runs.max())
 
 
-def _heading(name: str, tensors: str = "a_ptr, b_ptr, out_ptr", more: str = "") -> str:
-    knobs = [f"{knob}: tl.constexpr" for knob in f"BLOCK_M BLOCK_N BLOCK_K {more}".split()]
-    parameters = [*tensors.split(", "), "m", "n", "k", *knobs]
-    return f"@triton.jit\ndef {name}(\n" + "".join(f"    {each},\n" for each in parameters) + "):"
-
-
 TILED_MATMUL = Exercise(
     task="a is m × k, b is k × n and out is m × n, all contiguous float16. Program (i, j) writes "
     "one BLOCK_M × BLOCK_N tile of a @ b. Sum in float32.",
     **starter_and_solution(
         matmul_kernels.tiled_matmul,
-        _heading("tiled_matmul"),
         """
         i, j = tl.program_id(0), tl.program_id(1)
         row = i * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
@@ -117,7 +110,6 @@ PIPELINED_MATMUL = Exercise(
     "itself, and choose its depth. At full size the tile is 128 × 128 × 64.",
     **starter_and_solution(
         matmul_kernels.pipelined_matmul,
-        _heading("pipelined_matmul"),
         """
         i, j = tl.program_id(0), tl.program_id(1)
         # Start from your tiled_matmul.
@@ -139,7 +131,6 @@ GROUPED_MATMUL = Exercise(
     "rows. From here on the launch gives num_stages=3.",
     **starter_and_solution(
         matmul_kernels.grouped_matmul,
-        _heading("grouped_matmul", more="GROUP"),
         """
         program, high, wide = tl.program_id(0), tl.cdiv(m, BLOCK_M), tl.cdiv(n, BLOCK_N)
         # Choose the tile (i, j). The rest is your tiled_matmul.
@@ -170,7 +161,6 @@ DESCRIPTOR_MATMUL = Exercise(
     "same product with no pointer and no mask.",
     **starter_and_solution(
         matmul_kernels.descriptor_matmul,
-        _heading("descriptor_matmul", "a, b, out", "GROUP"),
         """
         program, high, wide = tl.program_id(0), tl.cdiv(m, BLOCK_M), tl.cdiv(n, BLOCK_N)
         i, j = tl.swizzle2d(program // wide, program % wide, high, wide, GROUP)
@@ -210,11 +200,12 @@ def _tuned_texts(tiles: tuple[tuple[int, ...], ...]) -> dict[str, Any]:
     decorator = textwrap.dedent(_TUNING) % ", ".join(f"tile{each}" for each in tiles)
     return starter_and_solution(
         matmul_kernels.descriptor_matmul,
-        decorator + _heading("tuned_matmul", "a, b, out", "GROUP"),
         """
         program, high, wide = tl.program_id(0), tl.cdiv(m, BLOCK_M), tl.cdiv(n, BLOCK_N)
         # The body is your descriptor_matmul's. Then choose better configs.
         """,
+        name="tuned_matmul",
+        above=decorator,
     )
 
 

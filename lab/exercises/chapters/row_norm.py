@@ -85,10 +85,6 @@ ROW_SCALE = Exercise(
     **starter_and_solution(
         row_norm.row_scale,
         """
-        @triton.jit
-        def row_scale(x_ptr, scale_ptr, cols, eps, BLOCK: tl.constexpr, WIDE: tl.constexpr):
-        """,
-        """
         row = tl.program_id(0).to(tl.int64)
         # scale[row] = 1 / sqrt(mean(x[row] ** 2) + eps)
         """,
@@ -109,8 +105,6 @@ FUSED_NORM = Exercise(
     "has one value for each column.",
     **starter_and_solution(
         row_norm.fused_norm,
-        "@triton.jit\ndef fused_norm(\n    x_ptr, weight_ptr, out_ptr, scale_ptr, cols, eps, "
-        "BLOCK: tl.constexpr, WIDE: tl.constexpr\n):",
         """
         row = tl.program_id(0).to(tl.int64)
         # Start from your row_scale.
@@ -142,20 +136,6 @@ ROW_GRADIENT = Exercise(
     **starter_and_solution(
         row_norm_backward.row_gradient,
         """
-        @triton.jit
-        def row_gradient(
-            dy_ptr,
-            x_ptr,
-            weight_ptr,
-            scale_ptr,
-            dx_ptr,
-            dweight_ptr,
-            cols,
-            BLOCK: tl.constexpr,
-            WIDE: tl.constexpr,
-        ):
-        """,
-        """
         row = tl.program_id(0).to(tl.int64)
         scale = tl.load(scale_ptr + row)
         # First find pull. Then write dx, and add to dweight.
@@ -178,23 +158,6 @@ TILE_GRADIENT = Exercise(
     "row p % COPIES.",
     **starter_and_solution(
         row_norm_backward.tile_gradient,
-        """
-        @triton.jit
-        def tile_gradient(
-            dy_ptr,
-            x_ptr,
-            weight_ptr,
-            scale_ptr,
-            dx_ptr,
-            dweight_ptr,
-            rows,
-            cols,
-            ROWS: tl.constexpr,
-            COPIES: tl.constexpr,
-            BLOCK: tl.constexpr,
-            WIDE: tl.constexpr,
-        ):
-        """,
         """
         dweight_ptr += tl.program_id(0) % COPIES * cols
         row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]

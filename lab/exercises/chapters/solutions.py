@@ -1,16 +1,29 @@
-"""A project's exercise takes its solution from the kernel that was recorded."""
+"""A project's exercise takes its signature and its solution from the kernel that was recorded."""
 
 import textwrap
 from typing import Any
 
 from lab.executor.internals.functions import text_of
 
+_COLUMNS = 100
 
-def starter_and_solution(kernel: Any, heading: str, opening: str) -> dict[str, Any]:
-    """Both begin with `heading`, which has none of the kernel's annotations for mypy."""
-    heading, opening = (textwrap.dedent(text).strip("\n") + "\n" for text in (heading, opening))
+
+def starter_and_solution(
+    kernel: Any, opening: str, name: str = "", above: str = ""
+) -> dict[str, Any]:
+    """The starter's body is `opening`. What goes `above` both may end with a decorator."""
+    heading = f"\n{above}@triton.jit\n{_signature(kernel, name or kernel.__name__)}\n"
+    opening = textwrap.indent(textwrap.dedent(opening).strip("\n"), "    ")
     body = text_of(kernel).partition(" -> None:\n")[2]
-    return {
-        "starter": f"\n{heading}{textwrap.indent(opening, '    ')}",
-        "solution": f"\n{heading}{body}",
-    }
+    return {"starter": f"{heading}{opening}\n", "solution": heading + body}
+
+
+def _signature(kernel: Any, name: str) -> str:
+    """Without the annotations that only mypy reads, and wrapped as it is in the notebooks."""
+    parameters = [each.name + ": tl.constexpr" * each.is_constexpr for each in kernel.params]
+    listed = ", ".join(parameters)
+    if len(line := f"def {name}({listed}):") <= _COLUMNS:
+        return line
+    if len(lines := f"    {listed}") > _COLUMNS:
+        lines = "\n".join(f"    {each}," for each in parameters)
+    return f"def {name}(\n{lines}\n):"
