@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 from triton import cdiv
 
-from benchmarks.forecasts.study import Study, grid_of, indices, normal, rows_of
+from benchmarks.forecasts.study import BF16, HALF, Study, grid_of, indices, normal, rows_of
 
 
 @triton.jit
@@ -186,7 +186,6 @@ def series(x: Tensor, terms: int, BLOCK: int, num_warps: int) -> None:
     series_kernel[(len(x) // BLOCK,)](x, torch.empty_like(x), terms, BLOCK, num_warps=num_warps)
 
 
-BF16, HALF = torch.bfloat16, torch.float16
 FLAT = grid_of(BLOCK=[64, 512, 2048], num_warps=[2, 8])
 TILES = rows_of(
     "M N K num_warps num_stages",

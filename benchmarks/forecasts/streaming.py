@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 from triton import cdiv
 
-from benchmarks.forecasts.study import Study, grid_of, indices, normal
+from benchmarks.forecasts.study import BF16, Study, grid_of, indices, normal
 
 
 @triton.jit
@@ -168,7 +168,6 @@ def moments(x: Tensor, ROWS: int, COLS: int) -> None:
     moments_kernel[(n // COLS, m // ROWS)](x, x.new_zeros(2, n), n, ROWS, COLS)
 
 
-BF16 = torch.bfloat16
 FLAT = grid_of(BLOCK=[128, 1024, 4096], num_warps=[2, 8])
 STUDIES = [
     Study("adam", adam, lambda: tuple(torch.rand(4, 10_000_000)), FLAT),
