@@ -27,7 +27,7 @@ def test_each_card_gets_its_own_grid():
 
 @pytest.mark.parametrize(("card", "warps"), [("H100", [4, 8]), ("H200", [8, 16])])
 def test_a_wider_bus_gets_more_warps(card, warps):
-    x = torch.empty(2**24, device="meta")
+    x = torch.empty(2**24, dtype=torch.float64, device="meta")
     reports = lab.compile_report(lambda: (kernels.diff(x), kernels.histc(x, 9, 0, 1)), card=card)
     assert [report.warps for report in reports] == warps
 

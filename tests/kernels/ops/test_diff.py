@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import kernels
 import lab
 from kernels.indexing import divider
+from kernels.ops.diff import runs
 from kernels.variants import Refused
 from tests.kernels.references import (
     ALL_DTYPES,
@@ -89,6 +90,40 @@ def test_long_rows_and_their_gradients_are_torchs(device, shape, n):
         return outs, [torch.autograd.grad(out, x, out.detach().cos()) for out in outs]
 
     torch.testing.assert_close(results(kernels), results(torch), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "n", "dtype", "kernel"),
+    [
+        ((2053,), 0, 1, torch.bfloat16, "along"),
+        ((9, 257), 1, 1, torch.float32, "along"),
+        ((9, 256), 1, 2, torch.int16, "along"),
+        ((331, 7), 1, 3, torch.float16, "along"),
+        ((257, 9, 1), 1, 4, torch.int32, "along"),
+        ((70, 48), 0, 1, torch.float32, "down"),
+        ((3, 7, 5, 16), 1, 2, torch.bool, "down"),
+        ((5, 10, 32), 1, 3, torch.float16, "down"),
+        ((8, 528), 0, 4, torch.float64, "down"),
+    ],
+)
+def test_large_tensors_are_taken_in_runs(device, monkeypatch, shape, dim, n, dtype, kernel):
+    monkeypatch.setattr(runs, "LEAST_ELEMENTS", 0)
+    padded = random(math.prod(shape) + 1, dtype=dtype, device=device)
+    for x in padded[:-1].view(shape), padded[1:].view(shape):  # aligned, and not
+        assert_right("diff", kernels.diff(x, n, dim), x, n, dim)
+    trace = lab.trace(kernels.diff, x.cpu().clone(), n, dim)
+    assert [launch.name for launch in trace.launches] == [f"diff_runs_{kernel}"]
+    assert not trace.findings
+
+
+@pytest.mark.parametrize("n", [1, 4])
+def test_runs_stay_inside_x_wherever_it_ends(monkeypatch, n):
+    monkeypatch.setattr(runs, "LEAST_ELEMENTS", 0)
+    for length in range(512, 536):
+        x = random(length)
+        trace = lab.trace(kernels.diff, x, n)
+        assert not trace.findings
+        assert_right("diff", trace.result, x, n)
 
 
 def test_ends_and_the_gradient_take_one_launch_each():
