@@ -31,11 +31,14 @@ def main() -> None:
             torch.cuda.synchronize()
             print(op, variant or "default", flush=True)
     kernels.histc(normal(9001), 50_000, -2, 2)
+    for dim in 0, 1:
+        kernels.diff(normal(2051, 4112), 3, dim)
+    kernels.euclidean_dist(*near_copies(20, 2100))
     x = normal(37, 131).requires_grad_()
     kernels.diff(x, 2, prepend=x[:, :1], append=x[:, :3]).sum().backward()
-    for n, depth in (301, 3), (37, 40), (2001, 70), (2401, 300):  # each path of the gradient
+    for n, depth in (301, 3), (37, 40), (2007, 70), (2401, 300):  # each path of the gradient
         x = clustered(n, depth, 3)[0].requires_grad_()
-        kernels.euclidean_dist(x, x[:-7] + 1e-3).sum().backward()
+        kernels.euclidean_dist(x, x[:-7] + 1e-3).backward(normal(n, n - 7))
     torch.cuda.synchronize()
 
 

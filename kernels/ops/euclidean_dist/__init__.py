@@ -13,6 +13,7 @@ from kernels.ops.euclidean_dist import (
     gradient,
     gradient_by_dot,
     gradient_shallow,
+    pieces,
     program_per_pair,
     tensor_cores,
 )
@@ -22,18 +23,31 @@ from kernels.variants import Ladder
 
 LADDER = Ladder(program_per_pair.RUNG, direct_tiles.RUNG, tensor_cores.RUNG)
 _LEAST_WORK = 2**27
+_THIN_GRADIENT = 48  # rows; direct differences with so few cost less than the products' copies
 
 
-def suits_tensor_cores(x1: torch.Tensor, x2: torch.Tensor, shallow: int = 0) -> bool:
+def suits_tensor_cores(
+    x1: torch.Tensor, x2: torch.Tensor, shallow: int = 16, thin: int = 16
+) -> bool:
     n, m, depth = extents(x1, x2)
     # Tensor cores need three launches and a copy of the inputs, which only real work repays.
-    is_small = depth <= shallow or min(n, m) <= 16 or x1.numel() * m <= _LEAST_WORK
+    is_small = depth <= shallow or min(n, m) <= thin or x1.numel() * m <= _LEAST_WORK
     return not is_small and card_of(x1).capability >= 80  # Triton uses no older tensor cores
 
 
-@replayed
 def launch_fastest(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
-    (tensor_cores if suits_tensor_cores(x1, x2, 16) else direct_tiles).launch_fitted(x1, x2, out)
+    depth = x1.shape[-1]
+    if depth >= 4 * pieces.SHORT and out.dim() == 2 and out.numel() <= pieces.FEW_PAIRS:
+        pieces.launch(_launch_fitted, x1, x2, out, pieces.SHORT)
+    elif depth > 2 * pieces.LONG and suits_tensor_cores(x1, x2):
+        pieces.launch(_launch_fitted, x1, x2, out, pieces.LONG)
+    else:
+        _launch_fitted(x1, x2, out)
+
+
+@replayed
+def _launch_fitted(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
+    (tensor_cores if suits_tensor_cores(x1, x2) else direct_tiles).launch_fitted(x1, x2, out)
 
 
 @replayed
@@ -59,5 +73,7 @@ def launch_gradients(
 def _pull(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) -> None:
     if x1.shape[-1] <= gradient_shallow.MOST_DEPTH:
         gradient_shallow.launch(out, x1, x2, pairs)
+    elif suits_tensor_cores(x1, x2, shallow=0, thin=_THIN_GRADIENT):
+        gradient_by_dot.launch(out, x1, x2, pairs)
     else:
-        (gradient_by_dot if suits_tensor_cores(x1, x2) else gradient).launch(out, x1, x2, pairs)
+        gradient.launch(out, x1, x2, pairs)

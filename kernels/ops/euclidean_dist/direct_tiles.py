@@ -102,7 +102,9 @@ def _fit(shape: torch.Size, depth: int, dtype: torch.dtype, sms: int) -> tuple[i
     per_warp = 512 if dtype == torch.float64 else 2048  # results, as registers allow
     rows, cols = fit_tile(shape, 2 * per_warp, 256, 8, 2 * sms)
     if rows * cols == 2 * per_warp:
-        return rows, cols, 1 if depth <= STEP else STEP, 2
+        step = 1 if depth <= STEP else STEP
+        # In a narrow tile a thread holds the coordinates of many rows, and would spill them.
+        return (rows // 4, cols, step, 1) if cols <= rows else (rows, cols, step, 2)
     # A small tile has registers to spare for more coordinates at a time.
     step = min(power_of_two_from(depth), 4 * per_warp // (rows * cols), 2048 // max(rows, cols))
     return rows, cols, step, 4

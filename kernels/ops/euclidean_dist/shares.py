@@ -68,15 +68,24 @@ def my_share(
 ) -> tl.tuple:
     """Where this program's steps start and end, and which matrix of the parts takes its sums."""
     first = tl.program_id(1) * share
+    return first, tl.minimum(first + share, steps), my_part(batch, n, depth, ROWS, COLS)
+
+
+@triton.jit
+def my_part(
+    batch: tl.tensor, n: tl.tensor, depth: tl.tensor, ROWS: tl.constexpr, COLS: tl.constexpr
+) -> tl.tensor:
     batches = tl.num_programs(0) // tl.cdiv(n, ROWS) // tl.cdiv(depth, COLS)
-    return first, tl.minimum(first + share, steps), tl.program_id(1) * batches + batch
+    return tl.program_id(1) * batches + batch
 
 
-def add_up(parts: torch.Tensor, out: torch.Tensor) -> None:
+def add_up(parts: torch.Tensor, out: torch.Tensor, as_norm: bool = False) -> None:
     if parts is not out:
         count, total = len(parts), out.numel()
         step = min(power_of_two_from(count), 256)
-        add_parts[(cdiv(total, 2048 // step),)](parts, out, count, total, step, 2048 // step)
+        add_parts[(cdiv(total, 2048 // step),)](
+            parts, out, count, total, as_norm, step, 2048 // step
+        )
 
 
 @quick_launch
@@ -86,12 +95,15 @@ def add_parts(
     out_ptr: tl.tensor,
     count: tl.tensor,
     total: tl.tensor,
+    AS_NORM: tl.constexpr,
     STEP: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     index = block_indices(tl.program_id(0), BLOCK, True)
-    terms = tl.zeros((STEP, BLOCK), parts_ptr.dtype.element_ty)
+    terms = tl.zeros((STEP, BLOCK), tl.float64 if AS_NORM else parts_ptr.dtype.element_ty)
     for start in range(0, count, STEP):
         parts = start + tl.arange(0, STEP)[:, None].to(tl.int64)
-        terms += tl.load(parts_ptr + parts * total + index, (parts < count) & (index < total), 0.0)
-    tl.store(out_ptr + index, tl.sum(terms, axis=0), mask=index < total)
+        x = tl.load(parts_ptr + parts * total + index, (parts < count) & (index < total), 0.0)
+        terms += x.to(tl.float64) * x if AS_NORM else x
+    sums = tl.sum(terms, axis=0)
+    tl.store(out_ptr + index, tl.sqrt(sums) if AS_NORM else sums, mask=index < total)

@@ -9,7 +9,7 @@ import kernels
 import lab
 from kernels.checks import FLOATS
 from kernels.ops import euclidean_dist as ladder
-from kernels.ops.euclidean_dist import anchors
+from kernels.ops.euclidean_dist import anchors, pieces
 from tests.kernels.references import assert_true_distances, choices, random, seeded, shapes, views
 
 each_rung = pytest.mark.parametrize("variant", [None, *kernels.VARIANTS["euclidean_dist"]])
@@ -19,6 +19,7 @@ each_rung = pytest.mark.parametrize("variant", [None, *kernels.VARIANTS["euclide
 def as_if_large(monkeypatch):
     """Small inputs take the tensor cores and the anchors, as large ones do."""
     monkeypatch.setattr(ladder, "_LEAST_WORK", 0)
+    monkeypatch.setattr(ladder, "_THIN_GRADIENT", 16)
     monkeypatch.setattr(anchors, "LEAST_ROWS", 0)
     monkeypatch.setattr(anchors, "LEAST_WORK", 0)
 
@@ -80,6 +81,35 @@ def test_long_rows_do_not_drift(device, variant):
     assert_true_distances(kernels.euclidean_dist(x, x, variant=variant), x, x)
 
 
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("batch", "depth"), [((), 128), ((), 150), ((2,), 150)])
+def test_rows_cut_into_pieces(device, monkeypatch, batch, depth, dtype):
+    monkeypatch.setattr(pieces, "SHORT", 32)
+    monkeypatch.setattr(pieces, "LONG", 64)
+    x = awkward_rows(depth, dtype)[::4].expand(*batch, -1, -1).clone().to(device)
+    x[..., 1, 3], x[..., 2, -1] = math.nan, math.inf
+    assert_true_distances(kernels.euclidean_dist(x, x[..., 5:, :]), x, x[..., 5:, :])
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_long_rows_are_not_all_left_to_the_repair(monkeypatch, batch):
+    monkeypatch.setattr(ladder, "_LEAST_WORK", 0)
+    monkeypatch.setattr(pieces, "FEW_PAIRS", 0)
+    repairs = []
+    monkeypatch.setattr(ladder.tensor_cores, "repair", lambda *args: repairs.append(args[3].any()))
+    x1, x2 = (random(*batch, 17, 20_000, dtype=torch.double, seed=seed) for seed in (0, 1))
+    assert_true_distances(kernels.euclidean_dist(x1, x2), x1, x2)
+    assert repairs and not any(repairs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("m", "depth"), [(10, 128), (16, 128), (32, 16), (50, 7), (64, 7)])
+def test_tall_and_thin_results_spill_no_registers(m, depth):
+    x1, x2 = (torch.empty(rows, depth, device="meta") for rows in (2**18, m))
+    assert [each.spill_bytes for each in lab.compile_report(kernels.euclidean_dist, x1, x2)] == [0]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("depth", [32, 128, 1000, 8192])
@@ -139,24 +169,30 @@ def true_distances(x1, x2):
 
 
 @pytest.mark.usefixtures("as_if_large")
-@pytest.mark.parametrize("depth", [3, 12, 150, 300])
 @pytest.mark.parametrize(
-    ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.double, 1e-11), (torch.half, 4e-3)]
+    ("depth", "others"), [(3, 500), (12, 500), (12, 502), (150, 502), (300, 500)]
 )
-def test_each_row_of_the_gradient_is_accurate(device, depth, dtype, tolerance):
-    """Far from the origin, with partners at every closeness, and seeds of very unlike sizes."""
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(torch.float32, 1e-4), (torch.double, 1e-11), (torch.half, 4e-3), (torch.bfloat16, 3e-2)],
+)
+def test_each_row_of_the_gradient_is_accurate(device, depth, others, dtype, tolerance):
+    """Far from the origin, with partners at every closeness, and seeds of very unlike sizes.
+
+    The weights are kept in memory unless rows are short and 16 divides the partners.
+    """
     x1 = random(2, 37, depth) + 30 * random(2, 37, 1, seed=1).sign() + 100
     gaps = torch.logspace(-5, 1, 37)[:, None] * random(2, 37, depth, seed=2)
-    x2 = torch.cat([x1 + gaps, x1[:, :5], random(2, 500, depth, seed=3) + 100], dim=1)
-    seed = random(2, 37, 542, seed=4) * (
-        1 if dtype == torch.half else torch.logspace(-12, 12, 37)[:, None]
+    x2 = torch.cat([x1 + gaps, x1[:, :5], random(2, others, depth, seed=3) + 100], dim=1)
+    seed = random(2, 37, 42 + others, seed=4) * (
+        1 if dtype.itemsize == 2 else torch.logspace(-12, 12, 37)[:, None]
     )
     args = [x.to(device, dtype) for x in (x1, x2, seed)]
     true = gradients(true_distances, *(x.double() for x in args))
     for got, want in zip(gradients(kernels.euclidean_dist, *args), true, strict=True):
         assert got.dtype == dtype
-        # The saved distances have only 11 bits in fp16, which shows in a row whose terms cancel.
-        scale = want.norm(dim=-1).mean() if dtype == torch.half else want.norm(dim=-1)
+        # The saved distances have 11 bits or 8, which shows in a row whose terms cancel.
+        scale = want.norm(dim=-1).mean() if dtype.itemsize == 2 else want.norm(dim=-1)
         assert ((got - want).norm(dim=-1) <= tolerance * scale).all()
 
 
@@ -170,9 +206,22 @@ def test_tight_clusters_far_apart_keep_the_gradient_accurate(device, centres):
         assert ((got - want).norm(dim=-1) <= 1e-4 * want.norm(dim=-1)).all()
 
 
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+@pytest.mark.parametrize("sound", [slice(None, None, 2), slice(5, 6)], ids=["half", "one"])
+def test_a_row_that_is_not_finite_spoils_no_other_rows_gradient(device, bad, sound):
+    x1, x2, seed = random(70, 24), random(90, 24, seed=1), random(70, 90, seed=2)
+    spoilt = x1.index_fill(1, torch.tensor(3), bad)
+    spoilt[sound] = x1[sound]
+    got, _ = gradients(kernels.euclidean_dist, *(x.to(device) for x in (spoilt, x2, seed)))
+    want, _ = gradients(true_distances, x1.double(), x2.double(), seed.double())
+    assert ((got.cpu() - want).norm(dim=-1) <= 1e-4 * want.norm(dim=-1))[sound].all()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("n", "m", "depth"), [(900, 700, 3), (90, 70, 20), (4001, 3999, 128), (999, 601, 300)]
+    ("n", "m", "depth"),
+    [(900, 700, 3), (90, 70, 20), (4001, 4000, 128), (999, 601, 300), (150, 99, 9999)],
 )
 def test_a_repeated_call_takes_its_own_data(n, m, depth):
     """The second and the third are replayed."""
