@@ -30,12 +30,14 @@ def finite(q: tl.tensor) -> tl.tensor:
     return tl.where(tl.abs(q) < float("inf"), q, 0.0)
 
 
-def add_anchors(parts: torch.Tensor, lacking: torch.Tensor, x1: torch.Tensor, count: int) -> None:
-    """Add to each of the `count` parts the pull of the anchors, whose weights it is `lacking`."""
+def add_anchors(
+    sums: torch.Tensor, parts: torch.Tensor, lacking: torch.Tensor, x1: torch.Tensor, count: int
+) -> None:
+    """Each of the `count` parts, with the pull of the anchors that it is `lacking`, into `sums`."""
     n, depth = x1.shape[-2:]
     cols = min(power_of_two_from(depth), MOST_COLS)
     pull_of_anchors[tile_count(x1, ROWS, cols), count](
-        x1, lacking, parts, n, depth, batch_strides(x1), ROWS, cols
+        x1, lacking, parts, sums, n, depth, batch_strides(x1), ROWS, cols
     )
 
 
@@ -45,6 +47,7 @@ def pull_of_anchors(
     x1_ptr: tl.tensor,
     lacking_ptr: tl.tensor,
     parts_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
     n: tl.tensor,
     depth: tl.tensor,
     strides: tl.tuple,
@@ -55,9 +58,10 @@ def pull_of_anchors(
     batch, first_row, first_coordinate = my_tile(n, depth, ROWS, COLS)
     rows, d = first_row + tl.arange(0, ROWS)[:, None], first_coordinate + tl.arange(0, COLS)
     part = my_part(batch, n, depth, ROWS, COLS)
-    inside, out_ptr = (rows < n) & (d < depth), parts_ptr + (part * n + rows) * depth + d
-    a, total = load_points(x1_ptr, strides, batch, rows, d, inside), tl.load(out_ptr, inside)
+    inside, places = (rows < n) & (d < depth), (part * n + rows) * depth + d
+    a = load_points(x1_ptr, strides, batch, rows, d, inside)
+    total = tl.load(parts_ptr + places, mask=inside)
     for anchor in tl.range(ANCHORS, loop_unroll_factor=4):
         q = finite(load_points(x1_ptr, strides, batch, anchor_row(anchor, n), d, d < depth))
         total += tl.load(lacking_ptr + (part * n + rows) * ANCHORS + anchor, rows < n) * (q - a)
-    tl.store(out_ptr, total, mask=inside)
+    tl.store(sums_ptr + places, total, mask=inside)

@@ -25,7 +25,8 @@ KEPT_ROWS = 64  # of a tile of the weights, where they are kept in memory
 
 def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) -> None:
     (n, m, depth), batches, size = extents(x1, x2), batch_count(x1), x1.element_size()
-    cols, step = max(16, min(power_of_two_from(depth), COLS)), max(128 // size, 32)
+    widest = 2 * COLS if x1.dtype == torch.bfloat16 else COLS  # as the registers allow
+    cols, step = max(16, min(power_of_two_from(depth), widest)), max(128 // size, 32)
     padded, tiles = cdiv(m, step) * step, tile_count(out, ROWS, cols)
     partners = ready_partners(x1, x2, pairs, cols, step)
     marks = out.new_empty(batches, n, padded // BITS.value, dtype=torch.int32)
@@ -43,9 +44,9 @@ def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) 
     pull_by_dot[tiles, count](
         *tensors, *sizes, share, pairs.strides, step, ROWS, cols, num_warps=8, num_stages=stages
     )
-    add_anchors(parts, lacking, x1, count)
     add_close_pairs(parts, x1, x2, pairs, marks, count, share * step)
-    add_up(parts, out)
+    add_anchors(sums := out if count == 1 else parts, parts, lacking, x1, count)
+    add_up(sums, out)
 
 
 def are_weights_kept(x1: torch.Tensor, pairs: Pairs) -> bool:
@@ -103,12 +104,14 @@ def pull_by_dot(
             low, b_low = weights - high, tl.load(remainders_ptr + start * width + places)
             lacking -= tl.dot(high, members, tl.dot(low, members))
             total -= tl.dot(high, b, tl.dot(high, b_low, tl.dot(low, b)))
-        elif tl.float32 == SUM:
+        elif b.dtype == tl.float32:
             lacking -= tl.dot(high, members)
             total -= tl.dot(high, b)
-        else:  # fp64 has no registers for a second tile, and rounds to the nearest
-            lacking = tl.dot(-high, members, lacking, out_dtype=SUM)
-            total = tl.dot(-high, b, total, out_dtype=SUM)
+        else:  # no need in fp64, which rounds to the nearest, or in bf16, which is too coarse
+            lacking = tl.dot(high, members, lacking, out_dtype=SUM)
+            total = tl.dot(high, b, total, out_dtype=SUM)
+    if offsets_ptr.dtype.element_ty != tl.float32:
+        total, lacking = -total, -lacking
 
     tl.store(parts_ptr + (part * n + rows) * depth + d, total, (rows < n) & (d < depth))
     tl.store(lacking_ptr + (part * n + rows) * ANCHORS + anchors, lacking, (rows < n) & leads)
