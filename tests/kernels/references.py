@@ -54,6 +54,10 @@ def choices(draw, op):
     return {"variant": name, "config": {knob: draw(st.sampled_from(values))}}
 
 
+def gradients(distances, x1, x2, seed):
+    return torch.func.vjp(distances, x1, x2)[1](seed)
+
+
 def assert_same_bits(got, want):
     got, want = got.cpu().resolve_conj().resolve_neg(), want.cpu().resolve_conj().resolve_neg()
     torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)

@@ -10,7 +10,15 @@ import lab
 from kernels.checks import FLOATS
 from kernels.ops import euclidean_dist as ladder
 from kernels.ops.euclidean_dist import anchors, pieces
-from tests.kernels.references import assert_true_distances, choices, random, seeded, shapes, views
+from tests.kernels.references import (
+    assert_true_distances,
+    choices,
+    gradients,
+    random,
+    seeded,
+    shapes,
+    views,
+)
 
 each_rung = pytest.mark.parametrize("variant", [None, *kernels.VARIANTS["euclidean_dist"]])
 
@@ -158,10 +166,6 @@ def test_anchors_leave_clusters_nothing_to_repair():
     assert not trace.findings
     assert_true_distances(trace.result, x1, x2)
     assert all(access.kind == "load" for access in trace.launches[-1].accesses)
-
-
-def gradients(distances, x1, x2, seed):
-    return torch.func.vjp(distances, x1, x2)[1](seed)
 
 
 def true_distances(x1, x2):

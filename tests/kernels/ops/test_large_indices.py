@@ -1,4 +1,4 @@
-"""Sizes past 32-bit indices, spot-checked with no GPU. test_large.py checks the values on one."""
+"""Sizes past 32-bit indices, spot-checked with no GPU: their addresses, not their values."""
 
 import pytest
 import torch
@@ -6,10 +6,7 @@ import torch
 import kernels
 import lab
 from kernels.ops.diff import runs
-
-
-def shape_only(*shape, dtype=torch.float16):
-    return torch.empty(shape, dtype=dtype, device="meta")
+from tests.kernels.references import gradients
 
 
 def assert_clean(trace, kernel):
@@ -27,7 +24,8 @@ def assert_clean(trace, kernel):
     ],
 )
 def test_diff_takes_runs_only_while_their_indices_fit(shape, dim, kernel):
-    assert_clean(lab.spot_check(kernels.diff, shape_only(*shape), runs.MOST_ORDER, dim), kernel)
+    x = torch.empty(shape, dtype=torch.float16, device="meta")
+    assert_clean(lab.spot_check(kernels.diff, x, runs.MOST_ORDER, dim), kernel)
 
 
 @pytest.mark.slow
@@ -41,9 +39,6 @@ def test_diff_takes_runs_only_while_their_indices_fit(shape, dim, kernel):
     ],
 )
 def test_the_distance_and_its_gradient_wrap_no_index(n, m, depth, dtype, kernel):
-    def both_ways(x1, x2):
-        distances = kernels.euclidean_dist(x1.requires_grad_(), x2.requires_grad_())
-        return torch.autograd.grad(distances, (x1, x2), torch.ones_like(distances))
-
-    x1, x2 = (shape_only(rows, depth, dtype=dtype) for rows in (n, m))
-    assert_clean(lab.spot_check(both_ways, x1, x2), kernel)
+    shapes = (n, depth), (m, depth), (n, m)
+    x1, x2, seed = (torch.empty(shape, dtype=dtype, device="meta") for shape in shapes)
+    assert_clean(lab.spot_check(gradients, kernels.euclidean_dist, x1, x2, seed), kernel)
