@@ -13,6 +13,7 @@ class Card(NamedTuple):
     sms: int
     shared_bytes_per_program: int
     capability: int  # 90 for compute capability 9.0
+    bus_bits: int
 
 
 def executor() -> Any:
@@ -31,16 +32,10 @@ def card_of(x: torch.Tensor) -> Card:
 @functools.cache
 def _installed(device: int) -> Card:
     gpu: Any = torch.cuda.get_device_properties(device)  # torch's stubs lack a field
-    capability = 10 * gpu.major + gpu.minor
-    return Card(gpu.multi_processor_count, gpu.shared_memory_per_block_optin, capability)
+    capability, shared_bytes = 10 * gpu.major + gpu.minor, gpu.shared_memory_per_block_optin
+    return Card(gpu.multi_processor_count, shared_bytes, capability, gpu.memory_bus_width)
 
 
 def has_wide_bus(x: torch.Tensor) -> bool:
     """Whether its card's memory, as the H200's, needs more loads in flight than the H100's."""
-    card: Any = card_of(x)
-    return (_bus_bits(x.get_device()) if isinstance(card, Card) else card.bus_bits) > 5120
-
-
-@functools.cache
-def _bus_bits(device: int) -> int:
-    return torch.cuda.get_device_properties(device).memory_bus_width
+    return card_of(x).bus_bits > 5120

@@ -27,7 +27,6 @@ from kernels.ops.euclidean_dist.tiles import (
 )
 
 SAMPLES = tl.constexpr(8)  # rows of x1 whose mean is the centre
-_NO_ANCHORS = Anchors()
 
 
 class Centred(NamedTuple):
@@ -39,9 +38,7 @@ class Centred(NamedTuple):
     width: int
 
 
-def centre(
-    x1: torch.Tensor, x2: torch.Tensor, multiple: int, anchors: Anchors = _NO_ANCHORS
-) -> Centred:
+def centre(x1: torch.Tensor, x2: torch.Tensor, multiple: int, anchors: Anchors) -> Centred:
     n, m, depth = extents(x1, x2)
     rows, width = batch_count(x1) * (n + m), cdiv(depth, multiple) * multiple
     norms = x1.new_empty(rows, dtype=torch.promote_types(x1.dtype, torch.float32))

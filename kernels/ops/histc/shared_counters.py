@@ -46,7 +46,9 @@ def count_in_shared(
     for block in range(tl.program_id(0), block_count(total, BLOCK), tl.num_programs(0)):
         index = block_indices(block, BLOCK, WIDE)
         inside = index < total
-        x = tl.load(x_ptr + offsets(index, sizes, strides), mask=inside, other=0)
+        source_ptr = x_ptr + offsets(index, sizes, strides)
+        # Only the last block can be ragged. Sparing the others a mask keeps their loads wide.
+        x = tl.load(source_ptr) if block < total // BLOCK else tl.load(source_ptr, inside, other=0)
         bin, counted = bin_of(x, lo, hi, bins)
         increment_slots(table, tl.where(inside & counted, bin, spare))
 
