@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
-from triton import JITFunction
+from triton import JITFunction, knobs
 
 _TRITONS_OWN = JITFunction.__init__.__globals__
 _ALIGNMENT = 256  # of each tensor within a replay's one allocation
@@ -16,6 +16,12 @@ _noted: ContextVar[list[Any] | None] = ContextVar("noted", default=None)
 def are_intercepted() -> bool:
     """Whether some tool has put its own `run` in place of Triton's, so as to see every launch."""
     return getattr(JITFunction.run, "__globals__", None) is not _TRITONS_OWN
+
+
+def _are_watched() -> bool:
+    """Whether a tool or a profiler's hook must see every launch, which rules out the shortcuts."""
+    hooks = knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook
+    return are_intercepted() or any(getattr(hook, "calls", hook) for hook in hooks)
 
 
 def quick_launch(kernel: Any) -> Any:
@@ -33,7 +39,7 @@ class _Remembering(JITFunction):
         return sum(name.endswith("_ptr") for name in self.arg_names)
 
     def __getitem__(self, grid: Any) -> Any:
-        if are_intercepted() or type(grid) is not tuple:
+        if _are_watched() or type(grid) is not tuple:
             return super().__getitem__(grid)
 
         def launch(*args: Any, **named: Any) -> None:
@@ -44,11 +50,18 @@ class _Remembering(JITFunction):
                 addresses.append(address)
                 key.append(None if address is None else (x.dtype, x.is_cuda, address % 16))
             if known := _slot(*key):
-                stream = torch._C._cuda_getCurrentRawStream(device)
-                known[0](*addresses, *scalars, *known[1], stream=stream)
+                run, handles, rest = known
+                run(
+                    torch._C._cuda_getCurrentRawStream(device),
+                    *handles,
+                    *addresses,
+                    *scalars,
+                    *rest,
+                )
             elif compiled := self.run(*args, grid=grid, warmup=False, **named):  # None if hooked
                 rest = [named.get(each.name, each.default) for each in self.params[len(args) :]]
-                known += compiled[(*grid, 1, 1)[:3]], rest
+                handles = compiled.function, compiled.packed_metadata, None, None, None  # no hooks
+                known += functools.partial(compiled.run, *(*grid, 1, 1)[:3]), handles, rest
             if (noted := _noted.get()) is not None:
                 noted.append((known, args[: self._pointers], scalars))
 
@@ -64,7 +77,7 @@ def replayed(launcher: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(launcher)
     def launch(*tensors: torch.Tensor) -> None:
-        if are_intercepted():
+        if _are_watched():
             launcher(*tensors)
             return
         device, starts = torch._C._cuda_getDevice(), [x.data_ptr() for x in tensors]
@@ -77,9 +90,9 @@ def replayed(launcher: Callable[..., None]) -> Callable[..., None]:
             scratch = tensors[0].new_empty(scratch_bytes, dtype=torch.uint8)
             starts.append(scratch.data_ptr())
         stream = torch._C._cuda_getCurrentRawStream(device)
-        for run, places, scalars in launches:
+        for run, handles, places, scalars in launches:
             pointers = [place and starts[place[0]] + place[1] for place in places]
-            run(*pointers, *scalars, stream=stream)
+            run(stream, *handles, *pointers, *scalars)
 
     return launch
 
@@ -101,7 +114,8 @@ def _first_run(launcher: Callable[..., None], tensors: tuple[torch.Tensor, ...])
             if x is not None and id(x) not in places:
                 places[id(x)] = len(tensors), size
                 size += x.nbytes + -x.nbytes % _ALIGNMENT
-        launches.append((known[0], [places.get(id(x)) for x in pointers], (*scalars, *known[1])))
+        run, handles, rest = known
+        launches.append((run, handles, [places.get(id(x)) for x in pointers], (*scalars, *rest)))
     return size, launches
 
 

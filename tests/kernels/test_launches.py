@@ -1,12 +1,21 @@
 """The shortcut to a compiled kernel, with a stand-in for Triton's launch and for the driver."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.compiler import CompiledKernel
 
 from kernels.launches import quick_launch, replayed
 from lab.executor import executing
+
+
+def stand_in(run):
+    """Enough of a compiled kernel for Triton's own way of launching one, too."""
+    parts = {"_init_handles": lambda: None, "launch_metadata": lambda *_: None}
+    return SimpleNamespace(run=run, function="function", packed_metadata="metadata", **parts)
 
 
 @pytest.fixture
@@ -18,12 +27,9 @@ def watched(monkeypatch):
     def fill(out_ptr, unused_ptr, value, BLOCK: tl.constexpr, FIRST: tl.constexpr = 0):
         tl.store(out_ptr + FIRST + tl.arange(0, BLOCK), value)
 
-    class Compiled:
-        def __getitem__(self, grid):
-            return lambda *args, stream: went.append((grid, args))
-
     went = []
-    monkeypatch.setattr(fill, "run", lambda *_, **__: went.append("Triton") or Compiled(), False)
+    compiled = stand_in(lambda *args: went.append((args[:3], args[9:])))
+    monkeypatch.setattr(fill, "run", lambda *_, **__: went.append("Triton") or compiled, False)
     monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, False)
     return fill, went
@@ -34,6 +40,19 @@ def test_a_repeat_passes_addresses_and_every_argument_in_order(watched):
     for out in first, second:
         fill[(2,)](out, None, 7, BLOCK=4, num_warps=1)
     assert went == ["Triton", ((2, 1, 1), (second.data_ptr(), None, 7, 4, 0))]
+
+
+def test_a_repeat_calls_the_launcher_as_triton_does(watched, monkeypatch):
+    (fill, _), x, calls = watched, torch.empty(8), []
+    compiled = stand_in(lambda *args: calls.append(args))
+    monkeypatch.setattr(fill, "run", lambda *_, **__: compiled)
+    monkeypatch.setattr(triton.knobs.runtime, "launch_enter_hook", None)
+    monkeypatch.setattr(triton.knobs.runtime, "launch_exit_hook", None)
+    for _ in range(2):
+        fill[2, 3](x, None, 7, BLOCK=4)
+    CompiledKernel.__getitem__(compiled, (2, 3, 1))(x.data_ptr(), None, 7, 4, 0, stream=0)
+    ours, tritons = calls
+    assert ours == tritons
 
 
 def test_whatever_triton_might_specialise_on_takes_the_long_way(watched):
@@ -76,6 +95,16 @@ def test_a_replay_has_the_new_tensors_and_scratch_of_its_own(chain):
     pointers = (first, x), (first + 512, first), (out, first + 512), (out, None)
     assert went == [((1, 1, 1), (*pair, 8, 4, 0)) for pair in pointers]
     assert first not in (out, x) and len(runs) == 1
+
+
+@pytest.mark.parametrize("hook", ["launch_enter_hook", "launch_exit_hook"])
+def test_a_profilers_hook_sees_every_launch(chain, monkeypatch, hook):
+    (launcher, _, went), x = chain, torch.empty(8)
+    launcher(x, x)
+    went.clear()
+    monkeypatch.setattr(getattr(triton.knobs.runtime, hook), "calls", [print])
+    launcher(x, x)
+    assert went == ["Triton"] * 4
 
 
 def test_another_layout_or_the_lab_runs_the_launcher_itself(chain):
