@@ -7,6 +7,7 @@ from triton.language.extra import libdevice
 
 from kernels.indexing import power_of_two_from
 from kernels.launches import quick_launch
+from kernels.ops.euclidean_dist.fp16_range import fits_fp16
 from kernels.ops.euclidean_dist.shares import Pairs, my_share, weights_of
 from kernels.ops.euclidean_dist.tiles import (
     batch_strides,
@@ -36,7 +37,7 @@ def far_weights(
     BY_DOT: tl.constexpr = True,
 ) -> tl.tensor:
     """The weights of STEP partners from `start`. A close pair gets 0, and its bit in the marks."""
-    distances_ptr, grad_ptr, limits_ptr, marks_ptr = pointers
+    distances_ptr, grad_ptr, limits_ptr, scales_ptr, marks_ptr = pointers
     lanes, halves = tl.arange(0, STEP), tl.arange(0, 16)
     paired = (rows < n) & (lanes < m - start.to(tl.int32))
     # Moving the pointers, not the lanes, leaves a loop only one product to work out for each.
@@ -47,6 +48,10 @@ def far_weights(
     distances = load_points(distances_ptr, strides[0], batch, rows, lanes, paired)
     grad = load_points(grad_ptr, strides[1], batch, rows, lanes, paired)
     far = distances > tl.load(limits_ptr + batch * padded + start + lanes)
+    weights = weights_of(grad, distances)
+    if scales_ptr is not None:
+        weights *= tl.load(scales_ptr + batch)
+        far &= fits_fp16(weights)
     close = ~far & (distances != 0)
     marks_ptr += (batch * n + rows) * (padded // BITS) + start // BITS
     if BY_DOT:  # tl.sum would have the distances read from shared memory a second time
@@ -59,7 +64,7 @@ def far_weights(
     else:
         bits = tl.where(close, 1 << lanes % BITS, 0).reshape(rows.shape[0], STEP // BITS, BITS)
         tl.store(marks_ptr + tl.arange(0, STEP // BITS), tl.sum(bits, axis=2), rows < n)
-    return tl.where(far, weights_of(grad, distances), 0.0)
+    return tl.where(far, weights, 0.0)
 
 
 def add_close_pairs(

@@ -25,12 +25,12 @@ KEPT_ROWS = 64  # of a tile of the weights, where they are kept in memory
 
 def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) -> None:
     (n, m, depth), batches, size = extents(x1, x2), batch_count(x1), x1.element_size()
-    widest = 2 * COLS if x1.dtype == torch.bfloat16 else COLS  # as the registers allow
+    widest = 2 * COLS if size == 2 else COLS  # as the registers allow
     cols, step = max(16, min(power_of_two_from(depth), widest)), max(128 // size, 32)
     padded, tiles = cdiv(m, step) * step, tile_count(out, ROWS, cols)
     partners = ready_partners(x1, x2, pairs, cols, step)
     marks = out.new_empty(batches, n, padded // BITS.value, dtype=torch.int32)
-    weighing, kept = (pairs.distances, pairs.grad, partners.limits, marks), None
+    weighing, kept = (pairs.distances, pairs.grad, partners.limits, partners.scales, marks), None
     if are_weights_kept(x1, pairs):
         kept = partners.offsets.new_empty(batches, n, padded)
         keep_weights[(tile_count(kept, KEPT_ROWS, BITS.value),)](
@@ -61,6 +61,7 @@ def pull_by_dot(
     distances_ptr: tl.tensor,
     grad_ptr: tl.tensor,
     limits_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
     marks_ptr: tl.tensor,
     kept_ptr: tl.tensor,
     offsets_ptr: tl.tensor,
@@ -82,8 +83,8 @@ def pull_by_dot(
     batch, first_row, first_coordinate = my_tile(n, depth, ROWS, COLS)
     rows, d = first_row + tl.arange(0, ROWS)[:, None], first_coordinate + tl.arange(0, COLS)
     lanes, anchors = tl.arange(0, STEP), tl.arange(0, ANCHORS)
-    weighing, leads = (distances_ptr, grad_ptr, limits_ptr, marks_ptr), first_coordinate == 0
-    width = tl.cdiv(depth, COLS) * COLS
+    weighing = distances_ptr, grad_ptr, limits_ptr, scales_ptr, marks_ptr
+    width, leads = tl.cdiv(depth, COLS) * COLS, first_coordinate == 0
     places = batch * padded * width + d * STEP + lanes[:, None]
     members_ptr += (batch * ANCHORS + anchors) * padded + lanes[:, None]
     SUM: tl.constexpr = limits_ptr.dtype.element_ty
@@ -104,14 +105,12 @@ def pull_by_dot(
             low, b_low = weights - high, tl.load(remainders_ptr + start * width + places)
             lacking -= tl.dot(high, members, tl.dot(low, members))
             total -= tl.dot(high, b, tl.dot(high, b_low, tl.dot(low, b)))
-        elif b.dtype == tl.float32:
-            lacking -= tl.dot(high, members)
-            total -= tl.dot(high, b)
-        else:  # no need in fp64, which rounds to the nearest, or in bf16, which is too coarse
+        else:  # no need in fp64, which rounds to the nearest, or in 16 bits, which are too coarse
             lacking = tl.dot(high, members, lacking, out_dtype=SUM)
             total = tl.dot(high, b, total, out_dtype=SUM)
-    if offsets_ptr.dtype.element_ty != tl.float32:
-        total, lacking = -total, -lacking
+    if remainders_ptr is None:
+        factor = -1.0 if scales_ptr is None else -1.0 / tl.load(scales_ptr + batch)
+        total, lacking = factor * total, factor * lacking
 
     tl.store(parts_ptr + (part * n + rows) * depth + d, total, (rows < n) & (d < depth))
     tl.store(lacking_ptr + (part * n + rows) * ANCHORS + anchors, lacking, (rows < n) & leads)
@@ -123,6 +122,7 @@ def keep_weights(
     distances_ptr: tl.tensor,
     grad_ptr: tl.tensor,
     limits_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
     marks_ptr: tl.tensor,
     kept_ptr: tl.tensor,
     n: tl.tensor,
@@ -134,6 +134,6 @@ def keep_weights(
 ) -> None:
     batch, first_row, start = my_tile(n, padded, ROWS, STEP)
     rows = first_row + tl.arange(0, ROWS)[:, None]
-    weighing = distances_ptr, grad_ptr, limits_ptr, marks_ptr
+    weighing = distances_ptr, grad_ptr, limits_ptr, scales_ptr, marks_ptr
     weights = far_weights(weighing, strides, batch, rows, start, n, m, padded, True, STEP, False)
     tl.store(kept_ptr + (batch * n + rows) * padded + start + tl.arange(0, STEP), weights, rows < n)

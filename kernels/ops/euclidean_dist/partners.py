@@ -8,6 +8,7 @@ import triton.language as tl
 
 from kernels.indexing import cdiv
 from kernels.launches import quick_launch
+from kernels.ops.euclidean_dist.fp16_range import LARGEST, scale_for_weights
 from kernels.ops.euclidean_dist.gradient_anchors import ANCHORS, anchor_row, finite
 from kernels.ops.euclidean_dist.shares import Pairs
 from kernels.ops.euclidean_dist.tiles import (
@@ -31,6 +32,7 @@ class Partners(NamedTuple):
     remainders: torch.Tensor | None  # for fp32 input, what that rounding left
     members: torch.Tensor  # 1 at the row's anchor, and 0 at the others
     limits: torch.Tensor  # a pair that is no further apart than this is close
+    scales: torch.Tensor | None  # for fp16 input, what brings a batch's weights into its range
 
 
 def ready_partners(
@@ -39,18 +41,18 @@ def ready_partners(
     """Zeros pad the coordinates to a multiple of `cols`, and the rows to one of `step`."""
     (n, m, depth), batches = extents(x1, x2), batch_count(x2)
     width, padded = cdiv(depth, cols) * cols, cdiv(m, step) * step
-    dtype = torch.float32 if x2.dtype == torch.float16 else x2.dtype  # weights leave fp16's range
-    offsets = x2.new_empty(batches, padded // step, width, step, dtype=dtype)
+    offsets = x2.new_empty(batches, padded // step, width, step)
     partners = Partners(
         offsets,
         torch.empty_like(offsets) if x2.dtype == torch.float32 else None,
-        x2.new_empty(batches, ANCHORS.value, padded, dtype=dtype),
-        x2.new_empty(batches, padded, dtype=torch.promote_types(dtype, torch.float32)),
+        x2.new_empty(batches, ANCHORS.value, padded),
+        x2.new_empty(batches, padded, dtype=torch.promote_types(x2.dtype, torch.float32)),
+        x2.new_empty(batches, dtype=torch.float32) if x2.dtype == torch.float16 else None,
     )
-    strides, cols = (batch_strides(x1), batch_strides(x2), pairs.strides[0]), min(cols, MOST_COLS)
+    strides, cols = (batch_strides(x1), batch_strides(x2), *pairs.strides), min(cols, MOST_COLS)
     sizes, most_ratio = (n, m, depth, width, padded), _MOST_RATIO[x2.dtype]
     offset_rows[(tile_count(offsets, cols, step),)](
-        x1, x2, pairs.distances, *partners, *sizes, strides, most_ratio, step, cols
+        x1, x2, pairs.distances, pairs.grad, *partners, *sizes, strides, most_ratio, step, cols
     )
     return partners
 
@@ -61,10 +63,12 @@ def offset_rows(
     x1_ptr: tl.tensor,
     x2_ptr: tl.tensor,
     distances_ptr: tl.tensor,
+    grad_ptr: tl.tensor,
     offsets_ptr: tl.tensor,
     remainders_ptr: tl.tensor,
     members_ptr: tl.tensor,
     limits_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
     n: tl.tensor,
     m: tl.tensor,
     depth: tl.tensor,
@@ -89,6 +93,11 @@ def offset_rows(
     places = (batch * padded + first_row) * width + d * ROWS + tl.arange(0, ROWS)
     offsets = load_points(x2_ptr, strides[1], batch, rows, d, given)
     offsets -= finite(load_points(x1_ptr, strides[0], batch, anchor_row(nearest, n), d, given))
+    if scales_ptr is not None:
+        offsets = tl.clamp(offsets, -LARGEST, LARGEST)  # beyond it, all of its pairs are close
+        if first_row + first_coordinate == 0:
+            scale = scale_for_weights(distances_ptr, grad_ptr, strides[2], strides[3], batch, n, m)
+            tl.store(scales_ptr + batch, scale)
     high = rounded(offsets, offsets_ptr.dtype.element_ty)
     tl.store(offsets_ptr + places, high)
     if remainders_ptr is not None:

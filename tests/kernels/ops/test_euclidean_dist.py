@@ -200,6 +200,50 @@ def test_each_row_of_the_gradient_is_accurate(device, depth, others, dtype, tole
         assert ((got - want).norm(dim=-1) <= tolerance * scale).all()
 
 
+FP16_SEEDS = {
+    "of a mean": lambda seed: torch.full_like(seed, 2.0**-20),
+    "of a scaled loss": lambda seed: 2000 * seed,
+    "unlike rows": lambda seed: seed * torch.logspace(-6, 3, len(seed))[:, None],
+    "a few pairs": lambda seed: seed * (seed > 3) * 1e-3,
+}
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("depth", [20, 150])
+@pytest.mark.parametrize("spread", [1e-3, 1e3])
+@pytest.mark.parametrize("kind", FP16_SEEDS)
+def test_weights_beyond_fp16s_range_keep_its_gradient_accurate(device, kind, spread, depth):
+    x1, x2 = spread * random(64, depth), spread * random(208, depth, seed=1)
+    args = [x.to(device, torch.half) for x in (x1, x2, FP16_SEEDS[kind](random(64, 208, seed=2)))]
+    true = gradients(true_distances, *(x.double() for x in args))
+    for got, want in zip(gradients(kernels.euclidean_dist, *args), true, strict=True):
+        least_step = 2.0**-24 * depth**0.5
+        assert ((got - want).norm(dim=-1) <= 2e-3 * want.norm(dim=-1) + least_step).all()
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize(("spread", "size"), [(1e3, 2.0**-20), (1e-3, 1e3)])
+def test_the_scale_leaves_fp16_no_pairs_to_add_one_by_one(monkeypatch, spread, size):
+    marked = []
+    monkeypatch.setattr(
+        ladder.gradient_by_dot, "add_close_pairs", lambda *args: marked.append(args[4].any())
+    )
+    x1, x2 = spread * random(64, 20), spread * random(208, 20, seed=1)
+    gradients(kernels.euclidean_dist, x1.half(), x2.half(), torch.full((64, 208), size).half())
+    assert marked == [False, False]
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_a_distance_that_overflows_fp16_adds_nothing_to_the_gradient(device):
+    x1, x2, seed = random(40, 20), random(50, 20, seed=1), random(40, 50, seed=2)
+    x1[:, 0], x2[:, 0], x2[7, 0] = -40_000, -40_000, 40_000
+    args = [x.to(device, torch.half) for x in (x1, x2, seed)]
+    got, _ = gradients(kernels.euclidean_dist, *args)
+    args[2][:, 7] = 0
+    want, _ = gradients(true_distances, *(x.double() for x in args))
+    assert ((got - want).norm(dim=-1) <= 2e-3 * want.norm(dim=-1)).all()
+
+
 @pytest.mark.usefixtures("as_if_large")
 @pytest.mark.parametrize("centres", [2, 40])
 def test_tight_clusters_far_apart_keep_the_gradient_accurate(device, centres):
