@@ -10,8 +10,13 @@ import triton.language as tl
 
 from kernels.indexing import power_of_two_from
 from kernels.launches import quick_launch
-from kernels.ops.euclidean_dist.shares import my_part
-from kernels.ops.euclidean_dist.tiles import batch_strides, load_points, my_tile, tile_count
+from kernels.ops.euclidean_dist.tiles import (
+    batch_count,
+    batch_strides,
+    load_points,
+    my_tile,
+    tile_count,
+)
 
 ANCHORS = tl.constexpr(16)
 ROWS, MOST_COLS = 32, 64
@@ -31,13 +36,15 @@ def finite(q: tl.tensor) -> tl.tensor:
 
 
 def add_anchors(
-    sums: torch.Tensor, parts: torch.Tensor, lacking: torch.Tensor, x1: torch.Tensor, count: int
+    out: torch.Tensor, parts: torch.Tensor, lacking: torch.Tensor, x1: torch.Tensor, count: int
 ) -> None:
-    """Each of the `count` parts, with the pull of the anchors that it is `lacking`, into `sums`."""
-    n, depth = x1.shape[-2:]
-    cols = min(power_of_two_from(depth), MOST_COLS)
-    pull_of_anchors[tile_count(x1, ROWS, cols), count](
-        x1, lacking, parts, sums, n, depth, batch_strides(x1), ROWS, cols
+    """Add up the `count` parts, each with the pull of the anchors that it is `lacking`."""
+    (n, depth), shares = x1.shape[-2:], power_of_two_from(count)
+    rows = max(ROWS // shares, 1)
+    cols = min(power_of_two_from(depth), ROWS * MOST_COLS // (shares * rows))
+    sizes = count, batch_count(x1), n, depth
+    pull_of_anchors[(tile_count(x1, rows, cols),)](
+        x1, lacking, parts, out, *sizes, batch_strides(x1), shares, rows, cols
     )
 
 
@@ -47,21 +54,26 @@ def pull_of_anchors(
     x1_ptr: tl.tensor,
     lacking_ptr: tl.tensor,
     parts_ptr: tl.tensor,
-    sums_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    count: tl.tensor,
+    batches: tl.tensor,
     n: tl.tensor,
     depth: tl.tensor,
     strides: tl.tuple,
+    SHARES: tl.constexpr,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
 ) -> None:
     """A launch of its own, since the products leave no registers to hide these loads with."""
     batch, first_row, first_coordinate = my_tile(n, depth, ROWS, COLS)
-    rows, d = first_row + tl.arange(0, ROWS)[:, None], first_coordinate + tl.arange(0, COLS)
-    part = my_part(batch, n, depth, ROWS, COLS)
-    inside, places = (rows < n) & (d < depth), (part * n + rows) * depth + d
-    a = load_points(x1_ptr, strides, batch, rows, d, inside)
-    total = tl.load(parts_ptr + places, mask=inside)
+    lanes, d = tl.arange(0, SHARES * ROWS)[:, None], first_coordinate + tl.arange(0, COLS)
+    shares, rows = lanes // ROWS, first_row + lanes % ROWS
+    given, places = (shares < count) & (rows < n), (shares * batches + batch) * n + rows
+    a = load_points(x1_ptr, strides, batch, rows, d, given & (d < depth))
+    terms = tl.load(parts_ptr + places * depth + d, given & (d < depth), 0.0)
     for anchor in tl.range(ANCHORS, loop_unroll_factor=4):
         q = finite(load_points(x1_ptr, strides, batch, anchor_row(anchor, n), d, d < depth))
-        total += tl.load(lacking_ptr + (part * n + rows) * ANCHORS + anchor, rows < n) * (q - a)
-    tl.store(sums_ptr + places, total, mask=inside)
+        terms += tl.load(lacking_ptr + places * ANCHORS + anchor, given, 0.0) * (q - a)
+    total = tl.sum(terms.reshape(SHARES, ROWS, COLS), axis=0)
+    rows = first_row + tl.arange(0, ROWS)[:, None]
+    tl.store(out_ptr + (batch * n + rows) * depth + d, total, mask=(rows < n) & (d < depth))

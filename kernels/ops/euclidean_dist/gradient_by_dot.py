@@ -16,7 +16,7 @@ from kernels.launches import quick_launch
 from kernels.ops.euclidean_dist.close_pairs import BITS, add_close_pairs, far_weights
 from kernels.ops.euclidean_dist.gradient_anchors import ANCHORS, add_anchors
 from kernels.ops.euclidean_dist.partners import ready_partners, rounded
-from kernels.ops.euclidean_dist.shares import Pairs, add_up, my_share, share_out
+from kernels.ops.euclidean_dist.shares import Pairs, my_share, share_out
 from kernels.ops.euclidean_dist.tiles import batch_count, extents, my_tile, tile_count
 
 ROWS, COLS = 128, 128
@@ -45,8 +45,7 @@ def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) 
         *tensors, *sizes, share, pairs.strides, step, ROWS, cols, num_warps=8, num_stages=stages
     )
     add_close_pairs(parts, x1, x2, pairs, marks, count, share * step)
-    add_anchors(sums := out if count == 1 else parts, parts, lacking, x1, count)
-    add_up(sums, out)
+    add_anchors(out, parts, lacking, x1, count)
 
 
 def are_weights_kept(x1: torch.Tensor, pairs: Pairs) -> bool:

@@ -68,15 +68,8 @@ def my_share(
 ) -> tl.tuple:
     """Where this program's steps start and end, and which matrix of the parts takes its sums."""
     first = tl.program_id(1) * share
-    return first, tl.minimum(first + share, steps), my_part(batch, n, depth, ROWS, COLS)
-
-
-@triton.jit
-def my_part(
-    batch: tl.tensor, n: tl.tensor, depth: tl.tensor, ROWS: tl.constexpr, COLS: tl.constexpr
-) -> tl.tensor:
     batches = tl.num_programs(0) // tl.cdiv(n, ROWS) // tl.cdiv(depth, COLS)
-    return tl.program_id(1) * batches + batch
+    return first, tl.minimum(first + share, steps), tl.program_id(1) * batches + batch
 
 
 def add_up(parts: torch.Tensor, out: torch.Tensor, as_norm: bool = False) -> None:

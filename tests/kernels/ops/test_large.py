@@ -77,3 +77,17 @@ def test_euclidean_dist(variant):
     torch.testing.assert_close(got.double(), true, rtol=2**-10, atol=0)
     with pytest.raises(Refused, match="direct_tiles"):
         kernels.euclidean_dist(x, x, variant="program_per_pair")
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(47_000, 3), (47_000, 20), (47_008, 20)])
+@pytest.mark.parametrize("side", [0, 1])
+def test_the_distances_gradient(rows, depth, side):
+    """The weights are worked out again, kept in memory, and loaded."""
+    points = list(torch.randn(2, rows, depth, dtype=torch.half, device="cuda"))
+    mine, others = points[side].requires_grad_(), points[1 - side]
+    seed = torch.randn(rows, rows, dtype=torch.half, device="cuda")
+    (got,) = torch.autograd.grad(kernels.euclidean_dist(*points), mine, seed)
+    gaps = mine.detach()[-20:, None].double() - others
+    weights = (seed.T if side else seed)[-20:] / gaps.norm(dim=-1)
+    true = (weights[..., None] * gaps).sum(1)
+    assert (got[-20:] - true).norm() <= 2e-3 * true.norm()
