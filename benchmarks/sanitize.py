@@ -36,7 +36,7 @@ def main() -> None:
     kernels.euclidean_dist(*near_copies(20, 2100))
     x = normal(37, 131).requires_grad_()
     kernels.diff(x, 2, prepend=x[:, :1], append=x[:, :3]).sum().backward()
-    for n, depth in (301, 3), (37, 40), (2007, 70), (2401, 300):  # each path of the gradient
+    for n, depth in (301, 3), (37, 40), (2567, 70), (2401, 300):  # each path of the gradient
         for dtype in torch.float32, torch.float16:
             x = clustered(n, depth, 3)[0].to(dtype).requires_grad_()
             kernels.euclidean_dist(x, x[:-7] + 1e-3).backward(normal(n, n - 7, dtype=dtype))

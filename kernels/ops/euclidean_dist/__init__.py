@@ -18,21 +18,27 @@ from kernels.ops.euclidean_dist import (
     tensor_cores,
 )
 from kernels.ops.euclidean_dist.shares import Pairs
-from kernels.ops.euclidean_dist.tiles import extents
+from kernels.ops.euclidean_dist.tiles import batch_count, extents
 from kernels.variants import Ladder
 
 LADDER = Ladder(program_per_pair.RUNG, direct_tiles.RUNG, tensor_cores.RUNG)
 _LEAST_WORK = 2**27
 _THIN_GRADIENT = 48  # rows; direct differences with so few cost less than the products' copies
+_WEIGHT_COST = 40  # the coordinates that take direct differences as long as a pair's weight does
 
 
-def suits_tensor_cores(
-    x1: torch.Tensor, x2: torch.Tensor, shallow: int = 16, thin: int = 16
-) -> bool:
+def suits_tensor_cores(x1: torch.Tensor, x2: torch.Tensor) -> bool:
     n, m, depth = extents(x1, x2)
     # Tensor cores need three launches and a copy of the inputs, which only real work repays.
-    is_small = depth <= shallow or min(n, m) <= thin or x1.numel() * m <= _LEAST_WORK
+    is_small = min(n, m, depth) <= 16 or x1.numel() * m <= _LEAST_WORK
     return not is_small and card_of(x1).capability >= 80  # Triton uses no older tensor cores
+
+
+def _gradient_suits_tensor_cores(x1: torch.Tensor, x2: torch.Tensor) -> bool:
+    n, m, depth = extents(x1, x2)
+    # Below this, direct differences are done before the host could make the products' launches.
+    is_small = batch_count(x1) * n * m * (depth + _WEIGHT_COST) <= 5 * _LEAST_WORK
+    return not is_small and min(n, m) > _THIN_GRADIENT and card_of(x1).capability >= 80
 
 
 def launch_fastest(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor) -> None:
@@ -73,7 +79,7 @@ def launch_gradients(
 def _pull(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) -> None:
     if x1.shape[-1] <= gradient_shallow.MOST_DEPTH:
         gradient_shallow.launch(out, x1, x2, pairs)
-    elif suits_tensor_cores(x1, x2, shallow=0, thin=_THIN_GRADIENT):
+    elif _gradient_suits_tensor_cores(x1, x2):
         gradient_by_dot.launch(out, x1, x2, pairs)
     else:
         gradient.launch(out, x1, x2, pairs)

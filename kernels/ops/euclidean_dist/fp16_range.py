@@ -11,7 +11,7 @@ from kernels.ops.euclidean_dist.shares import weights_of
 from kernels.ops.euclidean_dist.tiles import load_points
 
 SMALLEST, LARGEST = tl.constexpr(2.0**-14), tl.constexpr(65504.0)  # with all 11 bits
-TYPICAL = tl.constexpr(64.0)  # above the middle, since weights near 0 are commoner than huge ones
+TOP = tl.constexpr(4096.0)  # leaves room for weights 16 times the largest of the sample
 SAMPLES = tl.constexpr(256)
 
 
@@ -25,15 +25,14 @@ def scale_for_weights(
     n: tl.tensor,
     m: tl.tensor,
 ) -> tl.tensor:
-    """What makes the geometric mean of some scattered weights TYPICAL."""
+    """What brings the largest of some scattered weights to TOP."""
     k = tl.arange(0, SAMPLES).to(tl.int64)
     rows, cols = k * n // SAMPLES, k * 40503 % 65536 * m >> 16
     distances = load_points(distances_ptr, distances_strides, batch, rows, cols, rows < n)
     grad = load_points(grad_ptr, grad_strides, batch, rows, cols, rows < n)
-    exponents = tl.log2(tl.abs(weights_of(grad, distances)))
-    usable = tl.abs(exponents) < float("inf")
-    mean = tl.sum(tl.where(usable, exponents, 0.0)) / tl.maximum(tl.sum(usable.to(tl.int32)), 1)
-    return TYPICAL * tl.exp2(-mean)
+    sizes = tl.abs(weights_of(grad, distances))
+    largest = tl.max(tl.where(sizes < float("inf"), sizes, 0.0))
+    return TOP / tl.where(largest > 0, largest, 1.0)
 
 
 @triton.jit

@@ -19,7 +19,7 @@ from kernels.ops.euclidean_dist.tiles import (
 )
 
 ANCHORS = tl.constexpr(16)
-ROWS, MOST_COLS = 32, 64
+ROWS, LANES_PER_WARP = 32, 512
 
 
 @triton.jit
@@ -40,11 +40,11 @@ def add_anchors(
 ) -> None:
     """Add up the `count` parts, each with the pull of the anchors that it is `lacking`."""
     (n, depth), shares = x1.shape[-2:], power_of_two_from(count)
-    rows = max(ROWS // shares, 1)
-    cols = min(power_of_two_from(depth), ROWS * MOST_COLS // (shares * rows))
+    rows, warps = max(ROWS // shares, 1), 8 if shares > ROWS else 4
+    cols = min(power_of_two_from(depth), warps * LANES_PER_WARP // (shares * rows))
     sizes = count, batch_count(x1), n, depth
     pull_of_anchors[(tile_count(x1, rows, cols),)](
-        x1, lacking, parts, out, *sizes, batch_strides(x1), shares, rows, cols
+        x1, lacking, parts, out, *sizes, batch_strides(x1), shares, rows, cols, num_warps=warps
     )
 
 

@@ -20,7 +20,8 @@ from kernels.ops.euclidean_dist.shares import Pairs, my_share, share_out
 from kernels.ops.euclidean_dist.tiles import batch_count, extents, my_tile, tile_count
 
 ROWS, COLS = 128, 128
-KEPT_ROWS = 64  # of a tile of the weights, where they are kept in memory
+KEPT_ROWS = 32  # of a tile of the weights, where they are kept in memory
+LEAST_KEPT_WORK = 2**30  # below it, keeping them saves less than its launch costs the host
 
 
 def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) -> None:
@@ -31,10 +32,10 @@ def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) 
     partners = ready_partners(x1, x2, pairs, cols, step)
     marks = out.new_empty(batches, n, padded // BITS.value, dtype=torch.int32)
     weighing, kept = (pairs.distances, pairs.grad, partners.limits, partners.scales, marks), None
-    if are_weights_kept(x1, pairs):
+    if are_weights_kept(x1, m, pairs):
         kept = partners.offsets.new_empty(batches, n, padded)
         keep_weights[(tile_count(kept, KEPT_ROWS, BITS.value),)](
-            *weighing, kept, n, m, padded, pairs.strides, KEPT_ROWS, BITS.value
+            *weighing, kept, n, m, padded, pairs.strides, KEPT_ROWS, BITS.value, num_warps=2
         )
     parts, count, share = share_out(out, tiles, padded // step, per_sm=1, twice=True)
     lacking = partners.limits.new_empty(count * batches, n, ANCHORS.value)
@@ -48,10 +49,11 @@ def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) 
     add_anchors(out, parts, lacking, x1, count)
 
 
-def are_weights_kept(x1: torch.Tensor, pairs: Pairs) -> bool:
+def are_weights_kept(x1: torch.Tensor, m: int, pairs: Pairs) -> bool:
     """Otherwise every tile works them out again, which pays only for a few tiles and wide loads."""
     are_wide = all(min(each[1:]) == 1 and max(each[1:]) % 16 == 0 for each in pairs.strides)
-    return not are_wide or x1.shape[-1] > (COLS if x1.element_size() == 2 else 2 * COLS)
+    are_long = x1.shape[-1] > (COLS if x1.element_size() == 2 else 2 * COLS)
+    return not are_wide or (are_long and x1.numel() * m > LEAST_KEPT_WORK)
 
 
 @quick_launch

@@ -28,6 +28,7 @@ def as_if_large(monkeypatch):
     """Small inputs take the tensor cores and the anchors, as large ones do."""
     monkeypatch.setattr(ladder, "_LEAST_WORK", 0)
     monkeypatch.setattr(ladder, "_THIN_GRADIENT", 16)
+    monkeypatch.setattr(ladder.gradient_by_dot, "LEAST_KEPT_WORK", 0)
     monkeypatch.setattr(anchors, "LEAST_ROWS", 0)
     monkeypatch.setattr(anchors, "LEAST_WORK", 0)
 
@@ -269,7 +270,7 @@ def test_a_row_that_is_not_finite_spoils_no_other_rows_gradient(device, bad, sou
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("n", "m", "depth"),
-    [(900, 700, 3), (90, 70, 20), (4001, 4000, 128), (999, 601, 300), (150, 99, 9999)],
+    [(900, 700, 3), (90, 70, 20), (4001, 4000, 128), (1999, 1201, 300), (352, 208, 9999)],
 )
 def test_a_repeated_call_takes_its_own_data(n, m, depth):
     """The second and the third are replayed."""
