@@ -3,6 +3,8 @@
 import nbformat
 import pytest
 
+pytest.importorskip("nbclient")  # a GPU host may have no JupyterLab, which brings it
+
 from tools.refresh_notebooks import fold_answers
 
 pytestmark = pytest.mark.browser
