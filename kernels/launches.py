@@ -50,14 +50,8 @@ class _Remembering(JITFunction):
                 addresses.append(address)
                 key.append(None if address is None else (x.dtype, x.is_cuda, address % 16))
             if known := _slot(*key):
-                run, handles, rest = known
-                run(
-                    torch._C._cuda_getCurrentRawStream(device),
-                    *handles,
-                    *addresses,
-                    *scalars,
-                    *rest,
-                )
+                (run, handles, rest), stream = known, torch._C._cuda_getCurrentRawStream(device)
+                run(stream, *handles, *addresses, *scalars, *rest)
             elif compiled := self.run(*args, grid=grid, warmup=False, **named):  # None if hooked
                 rest = [named.get(each.name, each.default) for each in self.params[len(args) :]]
                 handles = compiled.function, compiled.packed_metadata, None, None, None  # no hooks

@@ -27,7 +27,7 @@ def scale_for_weights(
 ) -> tl.tensor:
     """What brings the largest of some scattered weights to TOP."""
     k = tl.arange(0, SAMPLES).to(tl.int64)
-    rows, cols = k * n // SAMPLES, k * 40503 % 65536 * m >> 16
+    rows, cols = k * n // SAMPLES, (k + 1) * 40503 % 65536 * m >> 16  # seldom on the diagonal
     distances = load_points(distances_ptr, distances_strides, batch, rows, cols, rows < n)
     grad = load_points(grad_ptr, grad_strides, batch, rows, cols, rows < n)
     sizes = tl.abs(weights_of(grad, distances))
