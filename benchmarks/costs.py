@@ -54,7 +54,10 @@ def launched_registers() -> list[int]:
     with intercepting(lambda *launch: launches.append(launch)):
         for run in PAIRS.values():
             run("cuda")
-    return [kernel[grid](*args, **kwargs).n_regs for kernel, grid, args, kwargs in launches]
+    return [
+        kernel.run(*bound.named.values(), grid=grid, warmup=False, **bound.options).n_regs
+        for kernel, grid, bound in launches
+    ]
 
 
 def measure(names: set[str]) -> list[dict[str, str]]:
