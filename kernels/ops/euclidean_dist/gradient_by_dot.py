@@ -52,8 +52,9 @@ def launch(out: torch.Tensor, x1: torch.Tensor, x2: torch.Tensor, pairs: Pairs) 
 def are_weights_kept(x1: torch.Tensor, m: int, pairs: Pairs) -> bool:
     """Otherwise every tile works them out again, which pays only for a few tiles and wide loads."""
     are_wide = all(min(each[1:]) == 1 and max(each[1:]) % 16 == 0 for each in pairs.strides)
-    are_long = x1.shape[-1] > (COLS if x1.element_size() == 2 else 2 * COLS)
-    return not are_wide or (are_long and x1.numel() * m > LEAST_KEPT_WORK)
+    if x1.element_size() == 2:  # a tile past COLS leaves no room to work them out
+        return not are_wide or x1.shape[-1] > COLS
+    return not are_wide or (x1.shape[-1] > 2 * COLS and x1.numel() * m > LEAST_KEPT_WORK)
 
 
 @quick_launch

@@ -292,11 +292,13 @@ def test_the_gradients_kernels_trace_with_no_findings(depth):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", [torch.float32, torch.double])
-@pytest.mark.parametrize("depth", [128, 512])
-def test_the_large_kernels_fit_a_card_with_little_shared_memory(depth, dtype):
-    x = torch.empty(4096, depth, dtype=dtype, device="meta", requires_grad=True)
-    reports = lab.compile_report(lambda: kernels.euclidean_dist(x, x).sum().backward(), card="L4")
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("rows", "depth"), [(4096, 128), (4096, 512), (1024, 1024)])
+@pytest.mark.parametrize("is_expanded", [False, True])
+def test_the_large_kernels_fit_a_card_with_little_shared_memory(is_expanded, rows, depth, dtype):
+    x = torch.empty(rows, depth, dtype=dtype, device="meta", requires_grad=True)
+    seed = x.new_empty(()).expand(rows, rows) if is_expanded else x.new_empty(rows, rows)
+    reports = lab.compile_report(lambda: kernels.euclidean_dist(x, x).backward(seed), card="L4")
     assert "pull_by_dot" in [report.name for report in reports]
     assert [report.problem for report in reports if report.problem] == []
 
