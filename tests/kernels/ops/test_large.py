@@ -82,7 +82,7 @@ def test_euclidean_dist(variant):
 @pytest.mark.parametrize(("rows", "depth"), [(47_000, 3), (47_000, 20), (47_008, 20)])
 @pytest.mark.parametrize("side", [0, 1])
 def test_the_distances_gradient(rows, depth, side):
-    """The weights are worked out again, kept in memory, and loaded."""
+    """Few dimensions; weights that are kept in memory; weights that each tile works out."""
     points = list(torch.randn(2, rows, depth, dtype=torch.half, device="cuda"))
     mine, others = points[side].requires_grad_(), points[1 - side]
     seed = torch.randn(rows, rows, dtype=torch.half, device="cuda")
