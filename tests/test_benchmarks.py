@@ -9,7 +9,8 @@ import torch
 
 import lab
 from benchmarks import check, cost_pairs, projects, sweep, tracing
-from benchmarks.forecasts import advice, torch_calls
+from benchmarks.forecasts import advice
+from benchmarks.forecasts.torch_calls import __main__ as torch_calls
 from tools.jupyterlab import REPOSITORY
 
 
@@ -70,10 +71,9 @@ def test_advice():
     assert next(advice.outcomes(study)) == ("advised", True)
 
 
-def test_torch_calls(monkeypatch, capsys):
-    monkeypatch.setattr(torch_calls, "CALLS", {"argmax": torch_calls.CALLS["argmax"]})
-    torch_calls.main()
-    assert "argmax: " in capsys.readouterr().out
+def test_torch_calls(capsys):
+    assert torch_calls.compare(torch_calls.calls_with("eager: transpose"))
+    assert "eager, 1 calls: median error" in capsys.readouterr().out
 
 
 @pytest.mark.browser

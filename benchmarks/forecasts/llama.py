@@ -57,10 +57,10 @@ class Layer(nn.Module):
 
 
 class Llama(nn.Module):
-    def __init__(self, normalise: Normalise) -> None:
+    def __init__(self, normalise: Normalise, layers: int = LAYERS) -> None:
         super().__init__()
         self.embedding, self.norm = nn.Embedding(WORDS, WIDTH), Norm(normalise)
-        self.layers = nn.ModuleList(Layer(normalise) for _ in range(LAYERS))
+        self.layers = nn.ModuleList(Layer(normalise) for _ in range(layers))
         self.head = nn.Linear(WIDTH, WORDS, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:

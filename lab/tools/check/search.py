@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from lab.checks.inputs import variations
-from lab.checks.inputs.arguments import Arguments, Invalid, is_index
+from lab.checks.inputs.arguments import Arguments, Invalid, Sizes, is_index
 from lab.checks.inputs.gradients import Backward, backward_passes
 from lab.checks.inputs.variations import Variation
 from lab.executor import tensors_in
@@ -149,17 +149,24 @@ class Search:
 
     def _at_size(self, size: int, new: int) -> Case | None:
         """Other sizes shrink if they must, and follow this one if it is refused alone."""
-        others = {n: min(n, 2) for n in self._given.sizes() if n != size}
         alone, tied = map(self._given.with_room, ({size: new}, self._given.tied(size, new)))
-        room = max(MAX_ELEMENTS, 4 * self._given.elements)
-        cases = []
-        for changes in [alone, tied] if self._runner.reference else [tied]:
-            options = [
-                Case(sizes, backward=self._backward) for sizes in (changes, {**others, **changes})
-            ]
-            cases += [case for case in options if self._elements(case) <= room][:1]
+        options = [alone, tied] if self._runner.reference else [tied]
+        cases = list(filter(None, map(self._fitted, options)))
         accepted = (case for case in cases if self._run(case).outcome != "refused")
         return next(accepted, cases[0] if cases else None)
+
+    def _fitted(self, changes: Sizes) -> Case | None:
+        """Other sizes shrink only to values that work, or their faults would be blamed on these."""
+        room = max(MAX_ELEMENTS, 4 * self._given.elements)
+        if self._elements(case := Case(changes, backward=self._backward)) <= room:
+            return case
+        for most in 2, 16:
+            others = {n: min(n, most) for n in self._given.sizes() if n not in changes}
+            cut, control = replace(case, sizes={**others, **changes}), replace(case, sizes=others)
+            outcomes = (self._run(each).outcome for each in (cut, control))
+            if self._elements(cut) <= room and "right" in outcomes:
+                return cut
+        return None
 
     def _elements(self, case: Case) -> float:
         try:

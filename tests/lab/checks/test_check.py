@@ -12,6 +12,7 @@ import kernels
 import lab
 from lab.checks.inputs.arguments import Arguments
 from lab.checks.inputs.variations import LAYOUTS
+from lab.tuning.subjects.projects import PROJECTS
 
 
 @triton.jit
@@ -277,3 +278,34 @@ def test_a_shrunk_layout_still_changes_the_answer_on_a_card():
     assert not problem.comparison.hint
     misread = x.as_strided(x.shape, (x.shape[1], 1))
     assert x.numel() <= 6 and not torch.equal(misread.softmax(1), x.softmax(1))
+
+
+def test_a_size_is_not_blamed_for_another_that_was_cut_to_make_room():
+    def widthwise(x):
+        assert x.shape[1] <= 64
+        return normalise(x) + (x.shape[1] == 2)
+
+    verdict = lab.check(widthwise, floats(5, 64), reference=normalised)
+    assert not [each for each in verdict.problems if "shape[0]" in each.message]
+    assert "right" in [each.outcome for each in verdict.attempts if each.label == "8,209"]
+
+
+def attention(q, k, v, is_causal):
+    """For an infinite score, torch's fused kernel for the CPU gives 0, and the formula NaN."""
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("project", "name"), [(key, name) for key, each in PROJECTS.items() for name in each.variants]
+)
+def test_the_projects_solutions_pass(project, name):
+    subject = PROJECTS[project]
+    formula = partial(attention, is_causal="causal" in project)
+    verdict = lab.check(
+        subject.bound(name, subject.variants[name].defaults),
+        *subject.example(),
+        reference=formula if "attention" in project else subject.reference,
+    )
+    assert verdict.passed, verdict

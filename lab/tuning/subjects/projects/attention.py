@@ -18,18 +18,21 @@ from lab.tuning.subjects.projects.project import Project, Steps, normal, step
 from lab.tuning.subjects.workloads import Args, Workload
 
 
-def _with_stored_scores(q: Tensor, k: Tensor, v: Tensor, *, kernel: Any, **knobs: int) -> Tensor:
+def _with_stored_scores(q: Tensor, k: Tensor, v: Tensor, *, kernel: Any, **config: int) -> Tensor:
     heads, n, depth = q.shape
     scores = (q * depth**-0.5) @ k.mT
     weights = torch.empty_like(scores)
-    kernel[(heads * n,)](scores, weights, n, **knobs)
+    kernel[(heads * n,)](scores, weights, n, **config)
     return weights @ v
 
 
-def _fused(q: Tensor, k: Tensor, v: Tensor, *, kernel: Any, **knobs: int) -> Tensor:
+def _fused(q: Tensor, k: Tensor, v: Tensor, *, kernel: Any, **config: int) -> Tensor:
     heads, n, depth = q.shape
-    out, grid = torch.empty_like(q), (cdiv(n, knobs["BLOCK_Q"]), heads)
-    kernel[grid](q, k, v, out, n, depth**-0.5, depth, **knobs)
+    if depth < 16 or depth.bit_count() > 1:
+        raise ValueError(f"a head's depth must be a power of two from 16 up, not {depth}; pad it")
+    q, k, v = (x.contiguous() for x in (q, k, v))
+    out, grid = torch.empty_like(q), (cdiv(n, config["BLOCK_Q"]), heads)
+    kernel[grid](q, k, v, out, n, depth**-0.5, depth, **config)
     return out
 
 

@@ -26,14 +26,14 @@ TUNED = ((128, 256, 64, 8, 3), (128, 128, 64, 4, 3), (64, 32, 256, 4, 4))
 _FIXED = {"BLOCK_K": 64, "num_warps": 8}
 
 
-def block_shapes(knobs: Mapping[str, Any]) -> list[list[int]]:
+def block_shapes(config: Mapping[str, Any]) -> list[list[int]]:
     """Of the descriptors of a, b and out."""
-    m, n, k = (knobs[f"BLOCK_{axis}"] for axis in "MNK")
+    m, n, k = (config[f"BLOCK_{axis}"] for axis in "MNK")
     return [[m, k], [k, n], [m, n]]
 
 
-def tile_count(m: int, n: int, knobs: Mapping[str, Any]) -> tuple[int]:
-    return (cdiv(m, knobs["BLOCK_M"]) * cdiv(n, knobs["BLOCK_N"]),)
+def tile_count(m: int, n: int, config: Mapping[str, Any]) -> tuple[int]:
+    return (cdiv(m, config["BLOCK_M"]) * cdiv(n, config["BLOCK_N"]),)
 
 
 def _fit_descriptors(args: Mapping[str, Any]) -> None:
@@ -41,25 +41,25 @@ def _fit_descriptors(args: Mapping[str, Any]) -> None:
 
 
 def _config(m: int, n: int, k: int, warps: int, stages: int) -> triton.Config:
-    knobs = {"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k, "GROUP": 8}
-    return triton.Config(knobs, num_warps=warps, num_stages=stages, pre_hook=_fit_descriptors)
+    config = {"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k, "GROUP": 8}
+    return triton.Config(config, num_warps=warps, num_stages=stages, pre_hook=_fit_descriptors)
 
 
-def _by_pointers(a: Tensor, b: Tensor, *, kernel: Any, **knobs: int) -> Tensor:
+def _by_pointers(a: Tensor, b: Tensor, *, kernel: Any, **config: int) -> Tensor:
     (m, k), n = a.shape, b.shape[1]
-    out, tiles = a.new_empty(m, n), (cdiv(m, knobs["BLOCK_M"]), cdiv(n, knobs["BLOCK_N"]))
-    grid = tile_count(m, n, knobs) if "GROUP" in knobs else tiles
-    kernel[grid](a, b, out, m, n, k, **_FIXED, **knobs)
+    out, tiles = a.new_empty(m, n), (cdiv(m, config["BLOCK_M"]), cdiv(n, config["BLOCK_N"]))
+    grid = tile_count(m, n, config) if "GROUP" in config else tiles
+    kernel[grid](a.contiguous(), b.contiguous(), out, m, n, k, **_FIXED, **config)
     return out
 
 
-def _by_descriptors(a: Tensor, b: Tensor, *, kernel: Any, **knobs: int) -> Tensor:
-    """With no knobs, the kernel is autotuned and its configs fit the descriptors."""
+def _by_descriptors(a: Tensor, b: Tensor, *, kernel: Any, **config: int) -> Tensor:
+    """With no config, the kernel is autotuned and its configs fit the descriptors."""
     (m, k), n = a.shape, b.shape[1]
-    out, knobs = a.new_empty(m, n), knobs and knobs | _FIXED | {"GROUP": 8}
-    blocks = block_shapes(knobs) if knobs else [[1, 1]] * 3
+    out, config = a.new_empty(m, n), config and config | _FIXED | {"GROUP": 8}
+    blocks = block_shapes(config) if config else [[1, 1]] * 3
     described = map(TensorDescriptor.from_tensor, (a, b, out), blocks)
-    kernel[partial(tile_count, m, n)](*described, m, n, k, **knobs)
+    kernel[partial(tile_count, m, n)](*described, m, n, k, **config)
     return out
 
 

@@ -58,17 +58,17 @@ def fused_norm(
         tl.store(out_ptr + row * cols + col, x * scale * weight, mask=col < cols)
 
 
-def _scale_in_torch(x: Tensor, weight: Tensor, *, kernel: Any, **knobs: int) -> Tensor:
-    rows, cols = x.shape
+def _scale_in_torch(x: Tensor, weight: Tensor, *, kernel: Any, **config: int) -> Tensor:
+    x, (rows, cols) = x.contiguous(), x.shape
     scale = x.new_empty(rows, 1, dtype=torch.float32)
-    kernel[(rows,)](x, scale, cols, EPS, WIDE=tl.float32, **knobs)
+    kernel[(rows,)](x, scale, cols, EPS, WIDE=tl.float32, **config)
     return (x * scale * weight).to(x.dtype)
 
 
-def _fused(x: Tensor, weight: Tensor, *, kernel: Any, **knobs: int) -> Tensor:
-    rows, cols = x.shape
+def _fused(x: Tensor, weight: Tensor, *, kernel: Any, **config: int) -> Tensor:
+    x, weight, (rows, cols) = x.contiguous(), weight.contiguous(), x.shape
     out, scale = torch.empty_like(x), x.new_empty(rows, dtype=torch.float32)
-    kernel[(rows,)](x, weight, out, scale, cols, EPS, WIDE=tl.float32, **knobs)
+    kernel[(rows,)](x, weight, out, scale, cols, EPS, WIDE=tl.float32, **config)
     return out
 
 

@@ -87,13 +87,14 @@ def tile_gradient(
 
 
 def _launch(
-    dy: Tensor, x: Tensor, weight: Tensor, scale: Tensor, *, kernel: Any, **knobs: int
+    dy: Tensor, x: Tensor, weight: Tensor, scale: Tensor, *, kernel: Any, **config: int
 ) -> tuple[Tensor, Tensor]:
+    dy, x, weight, scale = (each.contiguous() for each in (dy, x, weight, scale))
     rows, cols = x.shape
-    dx, dweight = torch.empty_like(x), scale.new_zeros(knobs.get("COPIES", 1), cols)
-    grid = (triton.cdiv(rows, knobs.get("ROWS", 1)),)
-    sizes = (rows, cols) if "ROWS" in knobs else (cols,)
-    kernel[grid](dy, x, weight, scale, dx, dweight, *sizes, WIDE=tl.float32, **knobs)
+    dx, dweight = torch.empty_like(x), scale.new_zeros(config.get("COPIES", 1), cols)
+    grid = (triton.cdiv(rows, config.get("ROWS", 1)),)
+    sizes = (rows, cols) if "ROWS" in config else (cols,)
+    kernel[grid](dy, x, weight, scale, dx, dweight, *sizes, WIDE=tl.float32, **config)
     return dx, dweight.sum(0) if len(dweight) > 1 else dweight[0]
 
 

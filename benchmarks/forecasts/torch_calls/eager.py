@@ -1,44 +1,11 @@
-"""Calls of eager torch that the model was not developed on, beside an H100's times.
+"""Calls of eager torch."""
 
-python -m benchmarks.forecasts.torch_calls             needs no GPU
-python -m benchmarks.forecasts.torch_calls --measure   on an H100, replaces the times
-"""
-
-import json
-import statistics
-import sys
-import time
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
-import lab
-from lab.tuning.timer import time_torch
-
-TIMES = Path(__file__).with_name("torch_calls_h100.json")
-MEDIAN_ERROR, WITHIN = 0.15, 0.85
-
-
-def halves(*shape: int) -> torch.Tensor:
-    return torch.empty(shape, dtype=torch.bfloat16, device="cuda").uniform_(-1, 1)
-
-
-def floats(*shape: int) -> torch.Tensor:
-    return torch.rand(shape, device="cuda")
-
-
-def below(limit: int, *shape: int) -> torch.Tensor:
-    return torch.randint(limit, shape, device="cuda")
-
-
-def trained(fn: Callable[..., Any], *args: torch.Tensor) -> Callable[[], Any]:
-    leaves = [x.requires_grad_() for x in args if x.is_floating_point()]
-    return lambda: torch.autograd.grad(out := fn(*args), leaves, out)
+from benchmarks.forecasts.torch_calls.inputs import Calls, below, floats, halves, trained
 
 
 def rotated(x: torch.Tensor, cos: torch.Tensor) -> torch.Tensor:
@@ -56,7 +23,7 @@ def gated(x: torch.Tensor, up: torch.Tensor, down: torch.Tensor) -> torch.Tensor
 
 
 causal = partial(F.scaled_dot_product_attention, is_causal=True)
-CALLS: dict[str, Callable[[], Callable[[], Any]]] = {
+CALLS: Calls = {
     "rotary embedding": lambda: partial(rotated, halves(4, 16, 2048, 128), halves(2048, 128)),
     "norm by hand": lambda: partial(by_hand_norm, halves(6000, 3072), halves(3072)),
     "norm by hand, trained": lambda: trained(by_hand_norm, halves(4096, 2560), halves(2560)),
@@ -94,41 +61,3 @@ CALLS: dict[str, Callable[[], Callable[[], Any]]] = {
         gated, halves(64, 256), halves(1024, 256), halves(256, 512)
     ),
 }
-
-
-def wall_us(call: Callable[[], Any]) -> float:
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    call()
-    torch.cuda.synchronize()
-    return 1e6 * (time.perf_counter() - start)
-
-
-def measure() -> None:
-    times = {}
-    for name, build in CALLS.items():
-        us = time_torch(call := build()).median_us
-        times[name] = us, round(statistics.median(wall_us(call) for _ in range(21)), 1)
-    TIMES.write_text(json.dumps({"torch": torch.__version__, "times": times}, indent=1) + "\n")
-
-
-def main() -> int:
-    if "--measure" in sys.argv:
-        measure()
-        return 0
-    ratios, times = [], json.loads(TIMES.read_text())["times"]
-    for name, build in CALLS.items():
-        with lab.virtual_gpu():
-            said, (us, with_host_us) = lab.forecast(build()), times[name]
-        ratios.append(said.us / us)
-        print(f"{name}: {ratios[-1]:.2f}; with the host, {said.with_host_us / with_host_us:.2f}")
-    error, within = (
-        np.median(abs(np.array(ratios) - 1)),
-        np.mean(abs(np.log(ratios)) <= np.log(1.5)),
-    )
-    print(f"Median error {error:.0%}; within 1.5 times, {within:.0%}.")
-    return int(error > MEDIAN_ERROR or within < WITHIN)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
