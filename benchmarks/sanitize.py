@@ -17,7 +17,7 @@ from benchmarks.op_workloads import ALWAYS, clustered, near_copies, normal, pair
 # N, M and D for each path of the gradient, and the constants that make so small a call take it.
 BY_DOT = {"fast.MIN_GRADIENT_WORK": ALWAYS, "fast.MIN_WORK": ALWAYS}
 LARGE: dict[str, Any] = BY_DOT | {
-    "fast.gradient_by_dot.MIN_LARGE_WORK": 0,
+    "fast.gradient_by_dot.LARGE_TILE_START": 0,
     "anchors.MIN_WORK": 0,
     "anchors.MIN_ROWS": 0,
 }

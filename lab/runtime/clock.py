@@ -39,6 +39,9 @@ class Listener:
     def tuned(self, times_us: dict[Any, float], best: Any) -> None:
         """An autotuner has chosen for the next launch."""
 
+    def entered_compiled_code(self) -> None:
+        pass
+
     def assume(self, sentence: str) -> None:
         """About the next launch or op."""
 

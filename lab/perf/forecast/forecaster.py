@@ -21,7 +21,8 @@ from lab.perf.forecast.rates import rates_of
 from lab.perf.forecast.results import Forecast, LaunchForecast
 from lab.perf.forecast.sample import sample_launch
 from lab.perf.forecast.steps import identity_of, launch_forecast, torch_forecast
-from lab.perf.forecast.torch_kernels import FUSABLE, bytes_of, kernels_of
+from lab.perf.forecast.torch_kernels import FUSABLE, kernels_of
+from lab.perf.forecast.torch_kernels.ops import bytes_of
 from lab.runtime import aten
 from lab.runtime.clock import Listener
 from lab.runtime.sandbox import Sandbox
@@ -99,6 +100,9 @@ class Forecaster(Listener):
             choice += f" {refused} of them cannot run, as when tiles need too much shared memory."
         self.assume(choice)
 
+    def entered_compiled_code(self) -> None:
+        self._host.spend("compiled call")
+
     def assume(self, sentence: str) -> None:
         self._assumed.append(sentence)
 
@@ -128,7 +132,7 @@ class Forecaster(Listener):
         with aten.unseen():
             kernels = kernels_of(op, args, kwargs, result)
         self._host.allocated(new_storages((args, kwargs), result))
-        self._host.spend("op" if kernels else "view")
+        self._host.issue(kernels)
         if not kernels:
             self._callers.current()  # its gradient may be a kernel
             return

@@ -1,12 +1,13 @@
 """The host's side of a call: how long the card waits for its work, and what it allocates."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
 from lab.perf.forecast.rates import Rates
+from lab.perf.forecast.torch_kernels.ops import Kernel, multiplies
 
 _BLOCK_BYTES = 512  # torch's allocator rounds up to this
 
@@ -16,6 +17,13 @@ class Host:
         self._rates, self._graph = rates, -1
         self._host_us = self._card_us = self.idle_us = 0.0
         self._bytes = self.peak_bytes = 0
+
+    def issue(self, kernels: Sequence[Kernel]) -> None:
+        """One op of torch. The libraries behind a product take longer to choose their kernel."""
+        if not kernels or not multiplies(kernels[0].family):
+            self.spend("op" if kernels else "view")
+        else:
+            self.spend("product" if "products" in kernels[0].family else "cuDNN call")
 
     def spend(self, step: str) -> None:
         graph = torch._C._current_graph_task_id()

@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from lab.ir.cards import CARDS, Card
+from lab.perf.forecast.torch_kernels.ops import multiplies
 
 SHIPPED = Path(__file__).with_name("cards")
 FOLDER_VARIABLE = "KERNEL_LAB_CALIBRATIONS"
@@ -73,7 +74,7 @@ class Rates:
 
 def rates_of(card: Card) -> Rates:
     peaks, rates = _named(card).peaks, _found(card)
-    of_torch = rates.torch or _torch_like_the_h100(rates, card)
+    of_torch = _torch_like_the_h100(rates, card) | rates.torch
     return replace(rates, narrow_gain=peaks.narrow_gain if peaks else 1, torch=of_torch)
 
 
@@ -83,7 +84,7 @@ def _torch_like_the_h100(rates: Rates, card: Card) -> dict[str, float]:
 
     def factor(family: str) -> float:
         unit = "fp64" if "double" in family else "fp32" if "float" in family else "tensor"
-        if "products" in family or "attention" in family:
+        if multiplies(family):
             return float(slowing * getattr(h100, unit) / getattr(rates, unit))
         return 1 if "host" in family or family == "scanning columns" else slowing
 

@@ -1,5 +1,6 @@
 """The forecast of one launch, or of one op of torch, as the first step of a call."""
 
+import math
 import weakref
 import zlib
 from collections.abc import Collection, Hashable, Sequence
@@ -15,7 +16,7 @@ from lab.perf.forecast.model import launch_times, ragged_times
 from lab.perf.forecast.rates import Rates
 from lab.perf.forecast.results import Code, LaunchForecast, ResourceBound
 from lab.perf.forecast.sample import Sample
-from lab.perf.forecast.torch_kernels import STREAMING, UNKNOWN, Kernel
+from lab.perf.forecast.torch_kernels.ops import STREAMING, UNKNOWN, Kernel, multiplies
 from lab.runtime.sandbox import Sandbox
 
 # The range, as factors of the time. It is narrow where one well-measured rate decides.
@@ -81,7 +82,10 @@ def identity_of(call: Call, sandbox: Sandbox, warm: Collection[Any]) -> Hashable
 def torch_forecast(
     name: str, kernels: Sequence[Kernel], rates: Rates, is_in_l2: bool
 ) -> LaunchForecast:
-    """Each kernel takes the time of its bytes, or its family's if that is longer."""
+    """Each kernel takes the time of its bytes, or its family's if that is longer.
+
+    A product loses some of the shorter one too, as its tiles wait for their loads and stores.
+    """
     read, written = sum(each.read for each in kernels), sum(each.written for each in kernels)
     memory = [dram_us(rates, 0 if is_in_l2 else each.read, each.written) for each in kernels]
     work = [rates.torch.get(each.family, 0) * each.units / 1e6 for each in kernels]
@@ -89,12 +93,16 @@ def torch_forecast(
     moved = f"It reads {amount(read)} and writes {amount(written)}."
     bounds = [ResourceBound("DRAM", sum(memory), moved)]
     if any(work):
-        is_product = family.endswith(("products", "attention", "attention's gradient"))
         unit = "arithmetic" if "float" in family else "tensor cores"
         pace = f"That is the pace of torch's kernels for: {family}."
-        bounds.append(ResourceBound(unit if is_product else "torch's kernel", sum(work), pace))
+        bounds.append(
+            ResourceBound(unit if multiplies(family) else "torch's kernel", sum(work), pace)
+        )
     bounds.sort(key=lambda bound: -bound.us)
-    us = sum(map(max, memory, work)) + (rates.dram_ns / 1e3 if read else 0)
+    start_us = rates.torch["starting a product"] / 1e6
+    us = rates.dram_ns / 1e3 if read else 0
+    for kernel, *times in zip(kernels, memory, work, strict=True):
+        us += math.hypot(*times) + start_us if multiplies(kernel.family) else max(times)
     fixed = rates.launch_us + (sum(each.launches for each in kernels) - 1) * rates.next_launch_us
     spread = {STREAMING: _NARROW, UNKNOWN: _UNMODELLED}.get(family, _USUAL)
     said = (f"torch's {name} has no model, so only its bytes count.",) if family == UNKNOWN else ()

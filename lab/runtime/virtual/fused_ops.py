@@ -42,10 +42,16 @@ def _rms_norm(x: torch.Tensor, shape: Any, weight: Any = None, eps: Any = None) 
 
 
 def _attention(
-    q: Any, k: Any, v: Any, mask: Any = None, p: float = 0, *rest: Any, **named: Any
+    q: Any, k: Any, v: Any, mask: Any = None, p: float = 0, is_causal: bool = False, **named: Any
 ) -> Any:
-    """The CPU's fused kernel has no dropout."""
-    return _aten.scaled_dot_product_attention(q, k, v, mask, 0.0, *rest, **named)
+    """For dropout the CPU would take it apart. Its fused op refuses dropout only when it is run."""
+    is_learnt = mask is not None and mask.requires_grad
+    if not p or is_learnt or q.dim() != 4 or q.shape[-1] != v.shape[-1]:
+        return _aten.scaled_dot_product_attention(q, k, v, mask, 0.0, is_causal, **named)
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.where(mask, q.new_zeros(()), -torch.inf)
+    fused = _aten._scaled_dot_product_flash_attention_for_cpu
+    return fused(q, k, v, p, is_causal, attn_mask=mask, scale=named.get("scale"))[0]
 
 
 @functools.cache

@@ -75,8 +75,11 @@ def compiled(
             is_on_gpu = any(x.is_cuda for x in tensors) and not (machine and machine.sandbox)
         if is_on_host or is_on_gpu:
             return eager(*args)
+        session: Any = current_route().router
         if said:
-            current_route().router.assume(said)  # type: ignore[union-attr]
+            session.assume(said)
+        if listener := getattr(session, "listener", None):
+            listener.entered_compiled_code()
         return (run or eager)(*args)
 
     return call

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, product
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from lab.perf.forecast.torch_kernels import memory, products
 from lab.tuning.calibration import probes
 
 Call = Callable[[], Any]
@@ -18,11 +20,16 @@ def torch_rates(
     time_us: Callable[[Call], float], first_us: float, next_us: float
 ) -> dict[str, float]:
     """Picoseconds for each unit of a family. A launch takes `first_us`, or else `next_us`."""
+    tiny = partial(torch.mm, _random(128, 64), _random(64, 128))
+    start_us = time_us(tiny) - time_us(partial(torch.neg, _random(128, 64)))
     rates = {
         family: 1e6 * (time_us(call) - first_us - (launches - 1) * next_us) / units
-        for family, call, units, launches in (*_memory_probes(), *_product_probes())
+        for family, call, units, launches in chain(
+            _memory_probes(), _image_probes(), _product_probes(), _attention_probes()
+        )
     }
-    return rates | {name: 1e6 * us for name, us in _host_us().items()}
+    fixed_us = {"starting a product": max(start_us, 0)} | _host_us()
+    return rates | {name: 1e6 * us for name, us in fixed_us.items()}
 
 
 def _random(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
@@ -43,14 +50,15 @@ def _memory_probes() -> Iterator[Probe]:
     yield "transposing", x.T.contiguous, n, 1
     yield "random", torch.empty_like(x).uniform_, n, 1
     yield "reducing rows", lambda: x.sum(1), n, 1
-    yield "reducing columns", lambda: x.sum(0), n, 1
+    yield "reducing columns", lambda: x.sum(0), n + len(x) * memory.COLUMN_SUM_ROW, 1
     yield "reducing pairs", lambda: x.std(1), n, 1
     yield "softmax of short rows", lambda: short.softmax(1), n, 1
     yield "softmax of long rows", lambda: x.view(-1, 2**13).softmax(1), n, 1
     yield "softmax of columns", lambda: x.view(64, 128, -1).softmax(1), n, 1
-    yield "norm", lambda: F.layer_norm(x, row.shape, row, row), n, 1
+    yield "norm", lambda: F.layer_norm(x, row.shape, row, row), n + len(x) * memory.NORM_ROW, 1
     free, weight = x.clone().requires_grad_(), row.clone().requires_grad_()
     yield "norm's gradient", _backward(F.layer_norm(free, row.shape, row), free), n, 1
+    yield "short norm's gradient", _backward(F.layer_norm(y := free.view(-1, 512), (512,)), y), n, 1
     yield "norm's weights", _backward(F.layer_norm(x, row.shape, weight), weight), n, 1
     yield "scanning a vector", lambda: floats.view(-1).cumsum(0), n, 2
     yield "scanning rows", lambda: floats.cumsum(1), n, 1
@@ -81,18 +89,39 @@ def _product_probes() -> Iterator[Probe]:
         yield (
             f"{family} products",
             partial(multiply, *_random(2, side, side, dtype=dtype)),
-            2 * side**3,
+            2 * side**2 * (side + products.PRODUCT_STEP),
             1,
         )
-    for kind, dtype, depth in (
-        ("narrow", torch.half, 64),
-        ("wide", torch.half, 128),
-        ("float", torch.float, 64),
+
+
+def _attention_probes() -> Iterator[Probe]:
+    kinds = (torch.half, 64, 4096), (torch.half, 128, 4096), (torch.float, 64, 2048)
+    for (dtype, depth, length), is_masked, dropout in product(kinds, (False, True), (0, 0.1)):
+        q, k, v = [_random(1, 33, length, depth, dtype=dtype).requires_grad_() for _ in "qkv"]
+        mask = _random(length, length, dtype=dtype) if is_masked else None
+        attend = partial(F.scaled_dot_product_attention, q, k, v, mask, dropout)
+        family, per_key = products.attention_family(q, mask, dropout), 4 * q.numel()
+        yield family, attend, per_key * length, 1
+        backward = _backward(attend(), q, k, v)
+        yield f"{family}, backward", backward, per_key * (length + products.ATTENTION_STEP), 3
+
+
+def _image_probes() -> Iterator[Probe]:
+    planar = _random(48, 192, 48, 48).requires_grad_()
+    n, last = planar.numel(), planar.contiguous(memory_format=torch.channels_last)
+    norm = torch.nn.BatchNorm2d(192, device="cuda", dtype=planar.dtype)
+    pool = torch.nn.MaxPool2d(2)
+    for family, layer, x, launches in (
+        ("planar batch norm", norm, planar, 3),
+        ("batch norm", norm, last, 3),
+        ("pooling", pool, planar, 1),
     ):
-        q, k, v = [_random(2, 33, 2048, depth, dtype=dtype).requires_grad_() for _ in "qkv"]
-        attend, units = partial(F.scaled_dot_product_attention, q, k, v), 4 * q.numel() * 2048
-        yield f"{kind} attention", attend, units, 1
-        yield f"{kind} attention's gradient", _backward(attend(), q, k, v), units, 3
+        yield family, partial(layer, x), n, launches
+        yield f"{family}'s gradient", _backward(layer(x), x), n, launches
+    weight = _random(192, 192, 3, 3).contiguous(memory_format=torch.channels_last)
+    for family, dtype in ("half", torch.bfloat16), ("tf32", torch.float32):
+        convolve = partial(F.conv2d, last.detach().to(dtype), weight.to(dtype), padding=1)
+        yield f"{family} convolutions", convolve, 2 * n * weight[0].numel(), 1
 
 
 def _host_us() -> dict[str, float]:
@@ -103,11 +132,18 @@ def _host_us() -> dict[str, float]:
             call()
         return 1e4 * (time.perf_counter() - start)
 
-    x = _random(64).requires_grad_()
+    x = _random(1, 1, 64, 64).requires_grad_()
+    matrix, compiled = x[0, 0].detach().requires_grad_(), torch.compile(torch.sin)
     calls: dict[str, Call] = {
-        "the host's op": lambda: x + x,
-        "the host's view": lambda: x.view(8, 8),
-        "the host's launch": lambda: probes.nothing[(1,)](x),
-        "the host's backward pass": _backward(x.sin(), x),
+        "op": lambda: x + x,
+        "view": lambda: x.view(-1, 8),
+        "product": lambda: matrix @ matrix,
+        "cuDNN call": lambda: F.scaled_dot_product_attention(x, x, x),
+        "launch": lambda: probes.nothing[(1,)](x),
+        "compiled call": partial(compiled, x.detach()),
+        "backward pass": _backward(x.sin(), x),
     }
-    return {name: sorted(wall_us(call) for _ in range(7))[3] for name, call in calls.items()}
+    return {
+        f"the host's {name}": sorted(wall_us(call) for _ in range(7))[3]
+        for name, call in calls.items()
+    }

@@ -29,7 +29,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(fast, "MIN_WORK", NO_WORK)
     monkeypatch.setattr(fast, "MIN_GRADIENT_WORK", NO_WORK)
     monkeypatch.setattr(fast, "ROW_COST", NO_WORK)
-    monkeypatch.setattr(fast.gradient_by_dot, "MIN_LARGE_WORK", 0)
+    monkeypatch.setattr(fast.gradient_by_dot, "LARGE_TILE_START", 0)
     monkeypatch.setattr(anchors, "MIN_ROWS", 0)
     monkeypatch.setattr(anchors, "MIN_WORK", 0)
 

@@ -12,7 +12,7 @@ from kernels.ops.euclidean_dist.tiles import Shape, shape_of
 # By the size of an element: the work that repays the tensor cores' launches, and the pairs that
 # take direct differences as long as the gradient's copies of one row take.
 MIN_WORK = {2: 2**25, 4: 2**25, 8: 2**23}
-MIN_GRADIENT_WORK, ROW_COST = {2: 2**27, 4: 3 * 2**26, 8: 3 * 2**24}, {2: 32, 4: 48, 8: 32}
+MIN_GRADIENT_WORK, ROW_COST = {2: 2**27, 4: 3 * 2**26, 8: 3 * 2**25}, {2: 32, 4: 48, 8: 32}
 WEIGHT_COST = 40  # the coordinates that take direct differences as long as a pair's weight does
 SHORT_PIECE, LONG_PIECE, FEW_PAIRS = 512, 4096, 512 * 512
 

@@ -21,7 +21,8 @@ from kernels.ops.euclidean_dist.tiles import BITS, Matrix, Shape, inputs, load, 
 
 ANCHORS, SAMPLES = tl.constexpr(16), tl.constexpr(256)
 MIN_FP16, MAX_FP16 = tl.constexpr(2.0**-14), tl.constexpr(65504.0)  # with all 11 bits
-MIN_LARGE_WORK, MAX_UNKEPT_DEPTH = 2**30, {2: 128, 4: 256, 8: 128}
+MAX_UNKEPT_DEPTH = {2: 128, 4: 256, 8: 128}
+SMALL_TILE_COST, LARGE_TILE_START = 1.15, 2**27  # against large tiles; in multiplications
 # How many times a pair's distance an offset may be, before its rounding shows in the gradient.
 MAX_RATIO = {torch.float16: 4, torch.bfloat16: 4, torch.float32: 16, torch.float64: 256}
 
@@ -72,9 +73,9 @@ def _fit(shape: Shape, size: int) -> tuple[int, int, bool]:
     # For each tile to work them out again pays only with few tiles, and with wide loads.
     are_wide = all(min(each[1:]) == 1 and max(each[1:]) % 16 == 0 for each in strides[2:])
     keeps = not are_wide or depth > MAX_UNKEPT_DEPTH[size]
-    large = tiles.tile_count(1, n, depth, 128, cols) * 128 * cols
-    small = tiles.tile_count(1, n, depth, 64, 64) * 64 * 64
-    if batches * n * m * depth < MIN_LARGE_WORK or (keeps and large > 1.15 * small):
+    large = tiles.tile_count(batches, n, depth, 128, cols) * 128 * cols * m + LARGE_TILE_START
+    small = tiles.tile_count(batches, n, depth, 64, 64) * 64 * 64 * m
+    if keeps and SMALL_TILE_COST * small < large:
         return 64, min(cols, 64), True  # large tiles would be few, or mostly padding
     return 128, cols, keeps
 
@@ -283,7 +284,7 @@ def finish_rows(
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
 ) -> None:
-    """Add up a row's parts, each with its `share` of the marked pairs, and then the anchors."""
+    """Add up a row's parts, each with its `share` of the marked pairs and of the anchors."""
     n, depth, aligned = shape.n, shape.depth, tl.cdiv(shape.depth, 16) * 16
     batch, first_row, first_coordinate = my_tile(n, depth, ROWS, COLS)
     x1, x2 = inputs(x1_ptr, x2_ptr, shape, batch)
@@ -304,12 +305,10 @@ def finish_rows(
             gaps = load(x1, rows, d) - load(x2, cols, d)
             terms += tl.where(cols < shape.m, weights, 0.0) * gaps
 
+    a = load(x1, rows, d)
+    for anchor in tl.range(ANCHORS, loop_unroll_factor=4):
+        mass = tl.load(masses_ptr + slots * ANCHORS + anchor, given, other=0.0)
+        terms += mass * (load_anchors(x1, anchor, d, True) - a)
+    total = tl.sum(terms.reshape(SHARES, ROWS, COLS), axis=0)
     rows = first_row + tl.arange(0, ROWS)[:, None]
-    a, total = load(x1, rows, d), tl.sum(terms.reshape(SHARES, ROWS, COLS), axis=0)
-    for start in range(0, ANCHORS, 4):  # as the registers allow
-        anchors = start + tl.arange(0, 4)
-        masses = tl.load(masses_ptr + slots * ANCHORS + anchors, given, other=0.0)
-        q = load_anchors(x1, anchors[:, None], d, True)
-        masses = tl.sum(masses.reshape(SHARES, ROWS, 4), axis=0).T
-        total += tl.sum(masses[:, :, None] * (q[:, None, :] - a[None, :, :]), axis=0)
     tl.store(out_ptr + (batch * n + rows) * depth + d, total, mask=(rows < n) & (d < depth))
