@@ -11,6 +11,8 @@ from lab.checks.results import parts_of
 from lab.checks.shared_results import snapshot
 
 _SUMMED = Variation("", "", "{x}.flatten()[:1].view(()).expand({shape})")
+# Not a seed that a caller would pick: a norm's gradient cancels if the upstream one is its input.
+_SEED = 0x5EED_D1FF
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Backward:
         return ""
 
     def upstream(self, output: torch.Tensor, seed: int) -> torch.Tensor:
-        values = torch.randn(output.shape, generator=torch.Generator().manual_seed(seed))
+        values = torch.randn(output.shape, generator=torch.Generator().manual_seed(_SEED + seed))
         values = (torch.ones_like(values) if self.is_uniform else values).to(output.dtype)
         if self.layout and output.numel() and self.layout.suits(values):
             values = self.layout.of(values)

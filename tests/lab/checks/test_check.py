@@ -11,6 +11,7 @@ import triton.language as tl
 import kernels
 import lab
 from lab.checks.inputs.arguments import Arguments
+from lab.checks.inputs.gradients import backward_passes
 from lab.checks.inputs.variations import LAYOUTS
 
 
@@ -277,3 +278,11 @@ def test_a_shrunk_layout_still_changes_the_answer_on_a_card():
     assert not problem.comparison.hint
     misread = x.as_strided(x.shape, (x.shape[1], 1))
     assert x.numel() <= 6 and not torch.equal(misread.softmax(1), x.softmax(1))
+
+
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_an_upstream_gradient_is_not_what_the_caller_drew(seed):
+    x = torch.randn(8, 64, generator=torch.Generator().manual_seed(seed))
+    _, dense, *_ = backward_passes(("result",), ["x"])
+    for output in range(2):
+        assert torch.cosine_similarity(dense.upstream(x, output).flatten(), x.flatten(), 0) < 0.5
