@@ -13,6 +13,7 @@ import lab
 from lab.checks.inputs.arguments import Arguments
 from lab.checks.inputs.gradients import backward_passes
 from lab.checks.inputs.variations import LAYOUTS
+from lab.tools.check.problems import size_assumptions
 
 
 @triton.jit
@@ -286,3 +287,21 @@ def test_an_upstream_gradient_is_not_what_the_caller_drew(seed):
     _, dense, *_ = backward_passes(("result",), ["x"])
     for output in range(2):
         assert torch.cosine_similarity(dense.upstream(x, output).flatten(), x.flatten(), 0) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("works", "claim"),
+    [
+        (lambda n: n >= 12, "to be at least 12"),
+        (lambda n: n <= 64 or n % 64 == 0, "for a multiple of 64, once it is above that"),
+        (lambda n: n % 16 == 0, "for a multiple of 16"),
+        (lambda n: n <= 100, "to be at most 100"),
+        (lambda n: n not in (2, 65), "not to be 2 or 65"),
+    ],
+)
+def test_the_rule_that_a_size_must_follow_is_named(works, claim):
+    def outcome(n):
+        return "right" if works(n) else "wrong"
+
+    outcomes = {n: outcome(n) for n in (1, 3, 63, 64, 65, 128, 131, 1031)}
+    assert list(size_assumptions(outcomes, outcome).values()) == [claim]
