@@ -121,8 +121,10 @@ def code_of(runner: Runner, given: Arguments, case: Case, run: Run, number: int)
     fn, reference = name_of(runner.fn), runner.reference and name_of(runner.reference, "reference")
     if reference and getattr(runner.reference, "__module__", "") == "torch":
         reference = f"torch.{reference}"
+    elif reference == fn:
+        reference = "reference"
     needs_gradient = case.backward and runner.run(case.of(given)).outcome != "wrong"
-    if run.comparison and run.comparison.trace.findings and not needs_gradient:
+    if run.comparison is not None and run.comparison.trace.findings and not needs_gradient:
         return f"lab.trace({fn}, {listed})"
     if reference and not needs_gradient and not given.fresh()[1]:
         return f"lab.compare({fn}, {reference}, {listed})"

@@ -305,3 +305,16 @@ def test_the_rule_that_a_size_must_follow_is_named(works, claim):
 
     outcomes = {n: outcome(n) for n in (1, 3, 63, 64, 65, 128, 131, 1031)}
     assert list(size_assumptions(outcomes, outcome).values()) == [claim]
+
+
+def test_a_findings_code_is_a_trace():
+    (problem,) = checked("strides", reference=None).problems
+    assert problem.code.startswith("lab.trace(normalise, ")
+
+
+def test_a_problems_code_does_not_compare_a_launcher_with_itself():
+    def normalise(x):
+        return normalised(x)
+
+    (problem,) = checked("zeros", reference=normalise).problems
+    assert problem.code.startswith("lab.compare(normalise, reference, ")
