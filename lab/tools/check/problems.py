@@ -84,6 +84,8 @@ def problem_of(
             symptom = f"{finding.kind} at line {finding.line}. {symptom}"
         if cause == "given" or (cause != "layout" and finding.kind != "uninitialised"):
             line = finding.line
+        if finding.kind == "assertion":  # the kernel states it, and nothing enforces it on a card
+            line, remedy = finding.line, "Refuse such an input in the launcher, or drop that line."
         if finding.launch is not None:
             launches = launches[: finding.launch + 1]
         remedy = remedy or finding.remedy

@@ -137,7 +137,10 @@ class Search:
             run = self._try(cause, name, variation.label, case)
             if run.outcome == "wrong" and (cause, key) not in self.problems:
                 small = self._shrunk(case, lambda each: replace(each, variation=None))
-                claim = f"takes `{name}` {variation.assumption}"
+                # It comes after the other strides, which have worked if it is the one to report.
+                is_broadcast = variation is variations.BROADCAST
+                assumption = "not to be broadcast" if is_broadcast else variation.assumption
+                claim = f"takes `{name}` {assumption}"
                 self._found(cause, key, small, claim, f"{name} {variation.label}")
 
     def _vary_number(self, at: int, number: float) -> None:

@@ -318,3 +318,21 @@ def test_a_problems_code_does_not_compare_a_launcher_with_itself():
 
     (problem,) = checked("zeros", reference=normalise).problems
     assert problem.code.startswith("lab.compare(normalise, reference, ")
+
+
+@triton.jit
+def copy_strided(x_ptr, out_ptr, n, stride):
+    tl.assume(stride > 0)
+    at = tl.program_id(0).to(tl.int64) * 256 + tl.arange(0, 256)
+    tl.store(out_ptr + at, tl.load(x_ptr + at * stride, at < n), at < n)
+
+
+def test_a_launcher_that_passes_its_strides_is_not_told_to():
+    def copy(x):
+        out = x.new_empty(x.shape)
+        copy_strided[(triton.cdiv(len(x), 256),)](x, out, len(x), x.stride(0))
+        return out
+
+    (problem,) = lab.check(copy, floats(50), reference=torch.clone).problems
+    assert "takes `x` not to be broadcast" in problem.message and "strides" not in problem.message
+    assert problem.line == problem.comparison.trace.findings[0].line
