@@ -17,7 +17,7 @@ from lab.runtime.clock import Listener
 from lab.runtime.recorder import Recorder
 from lab.runtime.records import Finding
 from lab.runtime.session import Session
-from lab.tools.check.running import Launched
+from lab.tools.check.running import Launched, not_compiled
 from lab.tools.check.verdict import Limit
 
 MAX_SIZE = 2**31 - 1  # past this a size is 64 bits wide, and so is what is worked out from it
@@ -38,7 +38,7 @@ def of_scale(
             sizes = given.tied(size, new) if tied else {size: new}
             return next(iter(_findings(fn, given.resized(sizes, far))), None)
         except CompilationError as error:  # of a launcher that compiles by hand
-            return Finding("does-not-compile", str(error).splitlines()[-1], "")
+            return not_compiled(error)
         except Exception:
             return _REFUSED
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_leaves
+from triton import CompilationError
 
 from lab.checks.inputs.arguments import Arguments
 from lab.checks.inputs.gradients import Backward
@@ -24,7 +25,7 @@ from lab.ir.internals.functions import python_function
 from lab.runtime.clock import Listener
 from lab.runtime.limits import TooLarge
 from lab.runtime.recorder import Recorder
-from lab.runtime.records import Trace
+from lab.runtime.records import Finding, Trace
 from lab.runtime.sandbox import Budget
 from lab.runtime.session import Session
 from lab.runtime.undo import seeded
@@ -113,7 +114,9 @@ class Runner:
                 expected = expect(arguments)
             checks = all_checks(_TRIAL_LANES) if self._has_run else all_checks()
             session = Session(recorder=Recorder(checks), listener=launches)
-            traced = session.trace(partial(_call, session, self.fn, arguments, backward, tensors))
+            traced = self._traced(
+                session, partial(_call, session, self.fn, arguments, backward, tensors)
+            )
         except TooLarge as limit:
             return Run("not tried", limit.args[0])
         except Exception as error:
@@ -136,6 +139,14 @@ class Runner:
         written = frozenset(name for name, x in tensors.items() if stores_to(traced, x))
         again = partial(self.run, arguments, backward)
         return Run(outcome, "", comparison, tuple(launches.heard), parts, None, written, again)
+
+    def _traced(self, session: Session, call: Callable[[], Any]) -> Trace:
+        try:
+            return session.trace(call)
+        except CompilationError as error:  # of a launcher that compiles by hand, with warmup
+            if not self._has_run:
+                raise
+            return Trace(None, (), (not_compiled(error),))
 
     def is_random(self, arguments: Arguments) -> bool:
         """Whether the reference draws random numbers."""
@@ -190,6 +201,11 @@ class Runner:
             nudge=nudge,
         )
         return compare_trace(traced, check, parts)
+
+
+def not_compiled(error: CompilationError) -> Finding:
+    reason = str(error).splitlines()[-1].rstrip(".")
+    return Finding("does-not-compile", f"Triton cannot compile the kernel: {reason}.", "")
 
 
 def _call(

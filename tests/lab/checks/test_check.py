@@ -336,3 +336,15 @@ def test_a_launcher_that_passes_its_strides_is_not_told_to():
     (problem,) = lab.check(copy, floats(50), reference=torch.clone).problems
     assert "takes `x` not to be broadcast" in problem.message and "strides" not in problem.message
     assert problem.line == problem.comparison.trace.findings[0].line
+
+
+def test_a_kernel_that_does_not_compile_in_a_warmup_is_a_problem_too():
+    def softmax(x):
+        assert x.is_contiguous() and x.shape[1] <= 64
+        args = x, x.new_empty(x.shape), x.shape[1], triton.next_power_of_2(x.shape[1])
+        dense_softmax_kernel.warmup(*args, grid=(1,))
+        dense_softmax_kernel[(len(x),)](*args)
+        return args[1]
+
+    (problem,) = lab.check(softmax, floats(6, 32), reference=lambda x: x.softmax(1)).problems
+    assert "x.shape[1] to be above 0" in problem.message and "cannot compile" in problem.message
