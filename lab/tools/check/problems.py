@@ -31,10 +31,10 @@ def size_assumptions(outcomes: Mapping[int, str], at: Callable[[int], str]) -> d
     """From the outcomes at some values of a size: the least value that breaks each assumption."""
     wrong = sorted(n for n, outcome in outcomes.items() if outcome == "wrong")
     right = sorted(n for n, outcome in outcomes.items() if outcome == "right")
-    if wrong and 1 < wrong[-1] < right[0]:
-        between = range(wrong[-1], right[0] + 1)
+    if wrong and 1 < wrong[-1] < (least := next(filter(None, right))):
+        between = range(wrong[-1], least + 1)
         least = between[bisect.bisect_left(between, True, key=lambda n: at(n) == "right")]
-        if at(least - 1) == "wrong" and at(1 << (least - 1).bit_length() - 1) == "wrong":
+        if at(least - 1) == "wrong":
             return {wrong[-1]: f"to be at least {least:,}"}
     claims = {0: "to be above 0"} if 0 in wrong else {}
     if wrong == [*claims, 1] or (1 in wrong and 3 in right):
@@ -57,11 +57,10 @@ def size_assumptions(outcomes: Mapping[int, str], at: Callable[[int], str]) -> d
             if at(step) == "right" and (at(3 * step) == "right") == holds(3 * step):
                 return claims | {first: rule}
     # A mask that forgets the loop's offset is right for the first block, whole or not.
-    block = 1 << (first - 1).bit_length() - 1
-    larger = [n for n in right if n > block]
-    if larger and all(n % block == 0 for n in larger) and all(n % block for n in others):
-        if block > 2 and at(block - 1) == at(3 * block) == "right":
-            return claims | {first: f"for a multiple of {block:,}, once it is above that"}
+    block = 1 << ((first - 1).bit_length() - 1)
+    sorts = all(n < block or n % block == 0 for n in right) and all(n % block for n in others)
+    if sorts and block > 2 and at(block - 1) == at(3 * block) == "right":
+        return claims | {first: f"for a multiple of {block:,}, once it is above that"}
     examples = sorted({first, *others})[:3]
     return claims | {first: f"not to be {' or '.join(f'{n:,}' for n in examples)}"}
 

@@ -293,6 +293,7 @@ def test_an_upstream_gradient_is_not_what_the_caller_drew(seed):
     ("works", "claim"),
     [
         (lambda n: n >= 12, "to be at least 12"),
+        (lambda n: n >= 12 or n == 0, "to be at least 12"),
         (lambda n: n <= 64 or n % 64 == 0, "for a multiple of 64, once it is above that"),
         (lambda n: n % 16 == 0, "for a multiple of 16"),
         (lambda n: n <= 100, "to be at most 100"),
@@ -303,7 +304,7 @@ def test_the_rule_that_a_size_must_follow_is_named(works, claim):
     def outcome(n):
         return "right" if works(n) else "wrong"
 
-    outcomes = {n: outcome(n) for n in (1, 3, 63, 64, 65, 128, 131, 1031)}
+    outcomes = {n: outcome(n) for n in (0, 1, 3, 63, 64, 65, 128, 131, 1031)}
     assert list(size_assumptions(outcomes, outcome).values()) == [claim]
 
 
