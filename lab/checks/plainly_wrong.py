@@ -16,6 +16,7 @@ from lab.checks.comparison import Expectation, Pair
 ROUNDING = {torch.float64: 1e-8, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 OF_FP8, OF_TF32 = 0.15, 5e-3
 _QUANTISED = (torch.int8, torch.uint8, torch.int16)
+_MORE_WAYS, _FEW = range(3, 15), 1e-3  # to nudge, for a result of which at most this share is off
 Parts = Mapping[str, Any]
 
 
@@ -25,13 +26,16 @@ def rounding_of(tensors: Sequence[torch.Tensor]) -> float:
 
 
 def nudged(x: Any, way: int) -> Any:
-    """Ways 0 and 1 move each value by its last bit, in opposite directions. Way 2 parts ties."""
+    """Each value moves by its last bit: oppositely in ways 0 and 1, and anew in each after 2.
+
+    Way 2 parts ties.
+    """
     if not torch.is_tensor(x) or x.dtype not in ROUNDING:
         return x
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(way if way > 2 else 0)
     signs = torch.randint(2, x.shape, generator=generator) * 2 - 1
     step = signs * (-1) ** way * torch.finfo(x.dtype).eps
-    scale = x.detach() if way < 2 else 64 * torch.rand(x.shape, generator=generator)
+    scale = x.detach() if way != 2 else 64 * torch.rand(x.shape, generator=generator)
     moved = x.detach().double() + step.double() * scale
     return moved.to(x.dtype).requires_grad_(x.requires_grad)
 
@@ -85,7 +89,9 @@ class PlainlyWrong(Expectation):
         atol = max(atol, torch.finfo(pair.got.dtype).smallest_normal)
         error = (got - expected).abs().nan_to_num(nan=torch.inf)
         wrong = expected.isfinite() & (error > atol + rtol * expected.abs())
-        for other in nearby(0, 1) if wrong.any() else ():
+        # Among many elements, the first ways miss a few sensitive ones, by moving two terms alike.
+        ways = (0, 1, *_MORE_WAYS) if wrong.sum() <= wrong.numel() * _FEW else (0, 1)
+        for other in (x for way in ways if wrong.any() for x in nearby(way)):
             moves = (other.to(wide) - expected).abs().nan_to_num(nan=torch.inf)
             wrong &= ~(error.isfinite() & (error <= 4 * (moves + size_of(moves))) & (moves > 0))
         if self.passes_nan_on and got.isfinite().all():

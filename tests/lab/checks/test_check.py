@@ -13,6 +13,7 @@ import lab
 from lab.checks.inputs.arguments import Arguments
 from lab.checks.inputs.gradients import backward_passes
 from lab.checks.inputs.variations import LAYOUTS
+from lab.checks.plainly_wrong import PlainlyWrong, nudged
 from lab.tools.check.problems import size_assumptions
 
 
@@ -349,3 +350,18 @@ def test_a_kernel_that_does_not_compile_in_a_warmup_is_a_problem_too():
 
     (problem,) = lab.check(softmax, floats(6, 32), reference=lambda x: x.softmax(1)).problems
     assert "x.shape[1] to be above 0" in problem.message and "cannot compile" in problem.message
+
+
+@pytest.mark.parametrize("row", range(8))
+@pytest.mark.parametrize(("error", "is_wrong"), [(1e-3, False), (0.5, True)])
+def test_one_sensitive_element_among_many_may_be_off_by_its_inputs_last_bits(row, error, is_wrong):
+    def gap(x):
+        return {"result": x[:, 0].double() - x[:, 1].double()}
+
+    x = floats(100_000, 2)
+    x[row] = 8192.0
+    got = gap(x)
+    got["result"][row] += error
+    check = PlainlyWrong(gap(x), None, None, share=2e-4, nudge=lambda way: gap(nudged(x, way)))
+    (pair,) = check.pairs(got)
+    assert pair.wrong.any() == is_wrong
