@@ -31,6 +31,11 @@ def size_assumptions(outcomes: Mapping[int, str], at: Callable[[int], str]) -> d
     """From the outcomes at some values of a size: the least value that breaks each assumption."""
     wrong = sorted(n for n, outcome in outcomes.items() if outcome == "wrong")
     right = sorted(n for n, outcome in outcomes.items() if outcome == "right")
+    if wrong and 1 < wrong[-1] < (least := next(filter(None, right))):
+        between = range(wrong[-1], least + 1)
+        least = between[bisect.bisect_left(between, True, key=lambda n: at(n) == "right")]
+        if at(least - 1) == "wrong":
+            return {wrong[-1]: f"to be at least {least:,}"}
     claims = {0: "to be above 0"} if 0 in wrong else {}
     if wrong == [*claims, 1] or (1 in wrong and 3 in right):
         claims[1] = "to be above 1"
@@ -51,7 +56,13 @@ def size_assumptions(outcomes: Mapping[int, str], at: Callable[[int], str]) -> d
             step = next(n for n in count(2) if holds(n))
             if at(step) == "right" and (at(3 * step) == "right") == holds(3 * step):
                 return claims | {first: rule}
-    return claims | {first: f"not to be {' or '.join(f'{n:,}' for n in others[:3])}"}
+    # A mask that forgets the loop's offset is right for the first block, whole or not.
+    block = 1 << ((first - 1).bit_length() - 1)
+    sorts = all(n < block or n % block == 0 for n in right) and all(n % block for n in others)
+    if sorts and block > 2 and at(block - 1) == at(3 * block) == "right":
+        return claims | {first: f"for a multiple of {block:,}, once it is above that"}
+    examples = sorted({first, *others})[:3]
+    return claims | {first: f"not to be {' or '.join(f'{n:,}' for n in examples)}"}
 
 
 def _divides(factor: int, n: int) -> bool:
@@ -72,6 +83,8 @@ def problem_of(
             symptom = f"{finding.kind} at line {finding.line}. {symptom}"
         if cause == "given" or (cause != "layout" and finding.kind != "uninitialised"):
             line = finding.line
+        if finding.kind == "assertion":  # the kernel states it, and nothing enforces it on a card
+            line, remedy = finding.line, "Refuse such an input in the launcher, or drop that line."
         if finding.launch is not None:
             launches = launches[: finding.launch + 1]
         remedy = remedy or finding.remedy
@@ -109,8 +122,10 @@ def code_of(runner: Runner, given: Arguments, case: Case, run: Run, number: int)
     fn, reference = name_of(runner.fn), runner.reference and name_of(runner.reference, "reference")
     if reference and getattr(runner.reference, "__module__", "") == "torch":
         reference = f"torch.{reference}"
+    elif reference == fn:
+        reference = "reference"
     needs_gradient = case.backward and runner.run(case.of(given)).outcome != "wrong"
-    if run.comparison and run.comparison.trace.findings and not needs_gradient:
+    if run.comparison is not None and run.comparison.trace.findings and not needs_gradient:
         return f"lab.trace({fn}, {listed})"
     if reference and not needs_gradient and not given.fresh()[1]:
         return f"lab.compare({fn}, {reference}, {listed})"

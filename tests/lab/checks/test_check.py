@@ -11,8 +11,13 @@ import triton.language as tl
 import kernels
 import lab
 from lab.checks.inputs.arguments import Arguments
+from lab.checks.inputs.gradients import backward_passes
 from lab.checks.inputs.variations import LAYOUTS
 from lab.tuning.subjects.projects import PROJECTS
+
+
+from lab.checks.plainly_wrong import PlainlyWrong, nudged
+from lab.tools.check.problems import size_assumptions
 
 
 @triton.jit
@@ -309,3 +314,88 @@ def test_the_projects_solutions_pass(project, name):
         reference=formula if "attention" in project else subject.reference,
     )
     assert verdict.passed, verdict
+
+
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_an_upstream_gradient_is_not_what_the_caller_drew(seed):
+    x = torch.randn(8, 64, generator=torch.Generator().manual_seed(seed))
+    _, dense, *_ = backward_passes(("result",), ["x"])
+    for output in range(2):
+        assert torch.cosine_similarity(dense.upstream(x, output).flatten(), x.flatten(), 0) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("works", "claim"),
+    [
+        (lambda n: n >= 12, "to be at least 12"),
+        (lambda n: n >= 12 or n == 0, "to be at least 12"),
+        (lambda n: n <= 64 or n % 64 == 0, "for a multiple of 64, once it is above that"),
+        (lambda n: n % 16 == 0, "for a multiple of 16"),
+        (lambda n: n <= 100, "to be at most 100"),
+        (lambda n: n not in (2, 65), "not to be 2 or 65"),
+    ],
+)
+def test_the_rule_that_a_size_must_follow_is_named(works, claim):
+    def outcome(n):
+        return "right" if works(n) else "wrong"
+
+    outcomes = {n: outcome(n) for n in (0, 1, 3, 63, 64, 65, 128, 131, 1031)}
+    assert list(size_assumptions(outcomes, outcome).values()) == [claim]
+
+
+def test_a_findings_code_is_a_trace():
+    (problem,) = checked("strides", reference=None).problems
+    assert problem.code.startswith("lab.trace(normalise, ")
+
+
+def test_a_problems_code_does_not_compare_a_launcher_with_itself():
+    def normalise(x):
+        return normalised(x)
+
+    (problem,) = checked("zeros", reference=normalise).problems
+    assert problem.code.startswith("lab.compare(normalise, reference, ")
+
+
+@triton.jit
+def copy_strided(x_ptr, out_ptr, n, stride):
+    tl.assume(stride > 0)
+    at = tl.program_id(0).to(tl.int64) * 256 + tl.arange(0, 256)
+    tl.store(out_ptr + at, tl.load(x_ptr + at * stride, at < n), at < n)
+
+
+def test_a_launcher_that_passes_its_strides_is_not_told_to():
+    def copy(x):
+        out = x.new_empty(x.shape)
+        copy_strided[(triton.cdiv(len(x), 256),)](x, out, len(x), x.stride(0))
+        return out
+
+    (problem,) = lab.check(copy, floats(50), reference=torch.clone).problems
+    assert "takes `x` not to be broadcast" in problem.message and "strides" not in problem.message
+    assert problem.line == problem.comparison.trace.findings[0].line
+
+
+def test_a_kernel_that_does_not_compile_in_a_warmup_is_a_problem_too():
+    def softmax(x):
+        assert x.is_contiguous() and x.shape[1] <= 64
+        args = x, x.new_empty(x.shape), x.shape[1], triton.next_power_of_2(x.shape[1])
+        dense_softmax_kernel.warmup(*args, grid=(1,))
+        dense_softmax_kernel[(len(x),)](*args)
+        return args[1]
+
+    (problem,) = lab.check(softmax, floats(6, 32), reference=lambda x: x.softmax(1)).problems
+    assert "x.shape[1] to be above 0" in problem.message and "cannot compile" in problem.message
+
+
+@pytest.mark.parametrize("row", range(8))
+@pytest.mark.parametrize(("error", "is_wrong"), [(1e-3, False), (0.5, True)])
+def test_one_sensitive_element_among_many_may_be_off_by_its_inputs_last_bits(row, error, is_wrong):
+    def gap(x):
+        return {"result": x[:, 0].double() - x[:, 1].double()}
+
+    x = floats(100_000, 2)
+    x[row] = 8192.0
+    got = gap(x)
+    got["result"][row] += error
+    check = PlainlyWrong(gap(x), None, None, share=2e-4, nudge=lambda way: gap(nudged(x, way)))
+    (pair,) = check.pairs(got)
+    assert pair.wrong.any() == is_wrong
