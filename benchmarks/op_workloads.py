@@ -293,5 +293,10 @@ MECHANISMS = (
     of_distance(
         "weights in the tile", "8192², D=128, backward", f"{BY_DOT}.MAX_UNKEPT_DEPTH", ALWAYS
     ),
-    of_distance("small tiles", "32 × 304², D=304, backward", f"{BY_DOT}.SMALL_TILE_COST", 2**62),
+    of_distance(
+        "small tiles",
+        "32 × 304², D=304, backward",
+        f"{BY_DOT}.SMALL_TILE_COST",
+        {True: 2**62, False: 2**62},
+    ),
 )

@@ -18,7 +18,7 @@ from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 from torch._inductor import codecache, compile_fx, scheduler
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime import hints, triton_helpers, triton_heuristics
-from torch._subclasses import FakeTensor
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils import _triton
 from torch.utils._pytree import tree_map
 
@@ -220,5 +220,6 @@ WRAPPERS: list[tuple[Any, str, Call]] = [
     (torch.cuda, "current_device", lambda _: 0),
     (torch.cuda, "get_device_properties", lambda *_, **__: cuda.properties()),
     (torch.cuda, "is_bf16_supported", lambda *_, **__: True),
+    (FakeTensorMode.avoid_device_init, "fget", lambda *_: True),  # or constants go to a real GPU
     *((FakeTensor, name, _without_guard) for name in _GUARDED),
 ]

@@ -13,11 +13,9 @@ import lab
 from lab.checks.inputs.arguments import Arguments
 from lab.checks.inputs.gradients import backward_passes
 from lab.checks.inputs.variations import LAYOUTS
-from lab.tuning.subjects.projects import PROJECTS
-
-
 from lab.checks.plainly_wrong import PlainlyWrong, nudged
 from lab.tools.check.problems import size_assumptions
+from lab.tuning.subjects.projects import PROJECTS
 
 
 @triton.jit

@@ -169,6 +169,11 @@ def test_a_meta_weight_can_go_straight_into_a_function(wrap, launches):
     assert len(said.steps) > 2 and len(said.launches) == launches
 
 
+def test_the_host_pays_for_entering_compiled_code():
+    eager, compiled = (lab.forecast(fn, random(50)) for fn in (torch.sin, torch.compile(torch.sin)))
+    assert compiled.with_host_us > 2 * eager.with_host_us
+
+
 def test_the_explorer_gives_a_compiled_function_a_time():
     def large(device):
         return (torch.empty(8192, 4096, device=device),)

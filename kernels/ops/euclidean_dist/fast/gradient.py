@@ -16,7 +16,7 @@ from kernels.ptx import reciprocal
 MAX_SHALLOW = 8  # coordinates, so few that a distance is quicker to work out again than to load
 PAIRS, LONG = 1024, 128  # in a tile of such rows, and along its longer side
 MIN_STEPS = 4  # in a share
-SHARE_COST = 0.03  # of a kernel's time, for writing and adding one more part
+SHARE_COST = 0.03  # of a kernel's time, for writing and adding one more part; MIN_STEPS at least
 
 
 def launch(out: torch.Tensor, tensors: tuple[torch.Tensor, ...], shape: Shape) -> None:
@@ -41,11 +41,9 @@ def launch(out: torch.Tensor, tensors: tuple[torch.Tensor, ...], shape: Shape) -
 
 def share_out(tiles: int, steps: int, wave: int) -> tuple[int, int]:
     """Too few tiles would leave SMs idle, so several programs each sum a share of the partners."""
-    fewest = max(wave // tiles, 1)
-    count = min(
-        range(fewest, fewest + 4),
-        key=lambda count: cdiv(tiles * count, wave) / count * (1 + SHARE_COST * count),
-    )
+    fewest, cost = max(wave // tiles, 1), max(SHARE_COST, MIN_STEPS / max(steps, 1))
+    counts = range(fewest, fewest + 4)
+    count = min(counts, key=lambda count: cdiv(tiles * count, wave) * (1 / count + cost))
     share = max(cdiv(steps, count), MIN_STEPS)
     return max(cdiv(steps, share), 1), share
 

@@ -22,7 +22,8 @@ from kernels.ops.euclidean_dist.tiles import BITS, Matrix, Shape, inputs, load, 
 ANCHORS, SAMPLES = tl.constexpr(16), tl.constexpr(256)
 MIN_FP16, MAX_FP16 = tl.constexpr(2.0**-14), tl.constexpr(65504.0)  # with all 11 bits
 MAX_UNKEPT_DEPTH = {2: 128, 4: 256, 8: 128}
-SMALL_TILE_COST, LARGE_TILE_START = 1.15, 2**27  # against large tiles; in multiplications
+# Small tiles' time against large ones', by whether those keep their weights too.
+SMALL_TILE_COST, LARGE_TILE_START = {True: 1.15, False: 1.5}, 2**27
 # How many times a pair's distance an offset may be, before its rounding shows in the gradient.
 MAX_RATIO = {torch.float16: 4, torch.bfloat16: 4, torch.float32: 16, torch.float64: 256}
 
@@ -75,7 +76,7 @@ def _fit(shape: Shape, size: int) -> tuple[int, int, bool]:
     keeps = not are_wide or depth > MAX_UNKEPT_DEPTH[size]
     large = tiles.tile_count(batches, n, depth, 128, cols) * 128 * cols * m + LARGE_TILE_START
     small = tiles.tile_count(batches, n, depth, 64, 64) * 64 * 64 * m
-    if keeps and SMALL_TILE_COST * small < large:
+    if SMALL_TILE_COST[keeps] * small < large:
         return 64, min(cols, 64), True  # large tiles would be few, or mostly padding
     return 128, cols, keeps
 
@@ -284,7 +285,7 @@ def finish_rows(
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
 ) -> None:
-    """Add up a row's parts, each with its `share` of the marked pairs and of the anchors."""
+    """Add up a row's parts, each with its `share` of the marked pairs, and then the anchors."""
     n, depth, aligned = shape.n, shape.depth, tl.cdiv(shape.depth, 16) * 16
     batch, first_row, first_coordinate = my_tile(n, depth, ROWS, COLS)
     x1, x2 = inputs(x1_ptr, x2_ptr, shape, batch)
@@ -305,10 +306,13 @@ def finish_rows(
             gaps = load(x1, rows, d) - load(x2, cols, d)
             terms += tl.where(cols < shape.m, weights, 0.0) * gaps
 
-    a = load(x1, rows, d)
-    for anchor in tl.range(ANCHORS, loop_unroll_factor=4):
-        mass = tl.load(masses_ptr + slots * ANCHORS + anchor, given, other=0.0)
-        terms += mass * (load_anchors(x1, anchor, d, True) - a)
-    total = tl.sum(terms.reshape(SHARES, ROWS, COLS), axis=0)
     rows = first_row + tl.arange(0, ROWS)[:, None]
+    a, total = load(x1, rows, d), tl.sum(terms.reshape(SHARES, ROWS, COLS), axis=0)
+    STEP: tl.constexpr = min(SHARES, 4)  # anchors, as the registers allow
+    for start in tl.range(0, ANCHORS, STEP, loop_unroll_factor=4 // STEP):
+        anchors = start + tl.arange(0, STEP)
+        masses = tl.load(masses_ptr + slots * ANCHORS + anchors, given, other=0.0)
+        q = load_anchors(x1, anchors[:, None], d, True)
+        masses = tl.sum(masses.reshape(SHARES, ROWS, STEP), axis=0).T
+        total += tl.sum(masses[:, :, None] * (q[:, None, :] - a[None, :, :]), axis=0)
     tl.store(out_ptr + (batch * n + rows) * depth + d, total, mask=(rows < n) & (d < depth))
