@@ -83,12 +83,14 @@ def call_of(package: ModuleType, race: Race, args: Args) -> Call:
     return backward(function, args) if race.backward else partial(function, *args)
 
 
-def in_turn(timer: Callable[[Call], float], ours: Call, released: Call) -> tuple[float, float]:
+def in_turn(
+    timer: Callable[[Call], float], ours: Call, other: Call, most: float = MAX_OVER_RELEASE
+) -> tuple[float, float]:
     """The best time of each. A busy host only adds time, so a loss is measured again."""
-    mine, theirs = timer(ours), timer(released)
+    mine, theirs = timer(ours), timer(other)
     for _ in range(MAX_ROUNDS - 1):
-        if mine > MAX_OVER_RELEASE * theirs:
-            mine, theirs = min(mine, timer(ours)), min(theirs, timer(released))
+        if mine > most * theirs:
+            mine, theirs = min(mine, timer(ours)), min(theirs, timer(other))
     return mine, theirs
 
 
@@ -132,7 +134,8 @@ def mechanism_row(mechanism: Mechanism) -> Row:
     torch.manual_seed(0)
     race, without = mechanism.race, copies.altered(mechanism.constant, mechanism.off)
     args = race.build()
-    ours, other = (microseconds(call_of(each, race, args)) for each in (kernels, without))
+    calls = call_of(kernels, race, args), call_of(without, race, args)
+    ours, other = in_turn(microseconds, *calls, most=1 / MAX_OVER_RELEASE)
     gains = "met" if other > MAX_OVER_RELEASE * ours else "missed"
     return mechanism.about, race.title, f"{ours:.0f}", f"{other:.0f}", gains
 

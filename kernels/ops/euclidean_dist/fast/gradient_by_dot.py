@@ -307,12 +307,15 @@ def finish_rows(
             terms += tl.where(cols < shape.m, weights, 0.0) * gaps
 
     rows = first_row + tl.arange(0, ROWS)[:, None]
-    a, total = load(x1, rows, d), tl.sum(terms.reshape(SHARES, ROWS, COLS), axis=0)
-    STEP: tl.constexpr = min(SHARES, 4)  # anchors, as the registers allow
-    for start in tl.range(0, ANCHORS, STEP, loop_unroll_factor=4 // STEP):
-        anchors = start + tl.arange(0, STEP)
-        masses = tl.load(masses_ptr + slots * ANCHORS + anchors, given, other=0.0)
-        q = load_anchors(x1, anchors[:, None], d, True)
-        masses = tl.sum(masses.reshape(SHARES, ROWS, STEP), axis=0).T
+    a = load(x1, rows, d)
+    if SHARES == 1:  # no masses to add up, so threads need exchange nothing
+        for anchor in tl.range(ANCHORS, loop_unroll_factor=4):
+            mass = tl.load(masses_ptr + slots * ANCHORS + anchor, given, other=0.0)
+            terms += mass * (load_anchors(x1, anchor, d, True) - a)
+    total = tl.sum(terms.reshape(SHARES, ROWS, COLS), axis=0)
+    for start in range(0, ANCHORS if SHARES > 1 else 0, 4):  # as the registers allow
+        masses = tl.load(masses_ptr + slots * ANCHORS + start + tl.arange(0, 4), given, other=0.0)
+        q = load_anchors(x1, start + tl.arange(0, 4)[:, None], d, True)
+        masses = tl.sum(masses.reshape(SHARES, ROWS, 4), axis=0).T
         total += tl.sum(masses[:, :, None] * (q[:, None, :] - a[None, :, :]), axis=0)
     tl.store(out_ptr + (batch * n + rows) * depth + d, total, mask=(rows < n) & (d < depth))
