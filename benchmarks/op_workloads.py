@@ -250,7 +250,7 @@ OTHER_SHAPES = (
     pull("4096², D=128, fp64", partial(points, 4096, 4096, 128, float64)),
     pull("2048², D=1024, fp64", partial(points, 2048, 2048, 1024, float64)),
     pull("768², D=128, fp64", partial(points, 768, 768, 128, float64)),
-    pull("32 × 304², D=304", partial(batches, 32, 304, 304)),
+    pull("128 × 320², D=320", partial(batches, 128, 320, 320)),
     pull("16 × 512², D=256, fp64", partial(batches, 16, 512, 256, float64)),
     pull("8192², D=128, fp16", partial(points, 8192, 8192, 128, float16)),
     pull("4096², D=1024, fp16", partial(points, 4096, 4096, 1024, float16)),
@@ -295,7 +295,7 @@ MECHANISMS = (
     ),
     of_distance(
         "small tiles",
-        "32 × 304², D=304, backward",
+        "128 × 320², D=320, backward",
         f"{BY_DOT}.SMALL_TILE_COST",
         {True: 2**62, False: 2**62},
     ),
