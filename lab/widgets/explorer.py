@@ -118,7 +118,7 @@ class Explorer(Panel):
         self._sliders: dict[str, dict[str, Any]] = {}  # each variant remembers its own
 
         views = [*subject.own_views, *pages.TRACE_VIEWS, "result", "time"]
-        self._viewer = Viewer(views, view or "tiling", {}, self._current_scene)
+        self._viewer = Viewer(views, view or "tiling", {}, self._current_scene, self._time_scene)
         self._timing = TimingPanel(subject, self._viewer.dim_tabs)
         names = [LIKE_THE_PICTURE] if subject.is_op else []
         names += [each.name for each in subject.workloads]
@@ -289,19 +289,18 @@ class Explorer(Panel):
         try:
             if self._scene and self._is_old():
                 self._scene = None
-            self._scene = self._scene or self._new_scene()
+            if self._scene is None:
+                self._notice_edits()
+                self._scene = self._scene_at(self._variant.value, _values(self._params()))
         except Exception as error:  # raised in a callback, it would reach nobody
             return Scene(None, problem=explain(error))
-        finally:
-            if self._scene is None:
-                self._timing.clear()
         return self._scene
 
-    def _new_scene(self) -> Scene:
-        self._notice_edits()
-        scene = self._scene_at(self._variant.value, _values(self._params()))
-        self._timing.request(scene, self._moved_param)
-        return scene
+    def _time_scene(self) -> None:
+        if self._scene is None:
+            self._timing.clear()
+        else:
+            self._timing.request(self._scene, self._moved_param)
 
     def _scene_at(self, variant: str, config: dict[str, Any]) -> Scene:
         scene, workload = self._traced(variant, config), self._timed_workload()

@@ -56,14 +56,6 @@ function sayEnded(el, view, fate) {
   view.say(`The kernel has ${fate}, so these controls do nothing. Run the cells again to bring them back.`);
 }
 
-// What lies below a main picture is drawn after it, though it may arrive before.
-function drawAfterPicture(el, draw) {
-  const picture = el.closest(".kl-panel")?.querySelector(".kl-pair .kl-view[aria-busy=true]");
-  const isBelow = picture?.compareDocumentPosition(el) & Node.DOCUMENT_POSITION_FOLLOWING;
-  if (isBelow) picture.addEventListener("kl-updated", draw, { once: true });
-  else draw();
-}
-
 // Colab's slider takes its stop 5 for 5.000000000000001, which has no label.
 async function mendReadouts(manager) {
   const { prototype } = await manager.loadClass("SelectionSliderView", "@jupyter-widgets/controls");
@@ -89,8 +81,7 @@ async function render({ model: canvas, el }) {
     clicked: (point) => model.send(point),
   });
   const events = {
-    "change:content": () => drawAfterPicture(el, view.draw),
-    change: () => el.dispatchEvent(new Event("kl-updated")),
+    "change:content": view.draw,
     "change:busy": () => view.say(model.get("busy")),
     comm_live_update: () => model.comm_live || sayEnded(el, view, "restarted"),
   };

@@ -28,18 +28,27 @@ class Pickers:
 
     def offer(self, choices: Sequence[Choice]) -> None:
         """Show the controls that the page asked for, set to what it drew."""
-        shown: list[ipywidgets.Widget] = []
         self._is_offering = True
         try:
             for choice in choices:
                 if choice.count > 1 or choice.name in self.by_name:
                     _set(self._picker(choice), choice)
-                if choice.count > 1:
-                    buttons = [self.back, self.forward] if choice.name == "step" else []
-                    shown += [self.by_name[choice.name], *buttons]
         finally:
             self._is_offering = False
-        self.row.children = shown
+        self.row.children = self._shown(choices)
+
+    def lay_out(self, choices: Sequence[Choice]) -> None:
+        """Offer them now if they are other controls than the row has."""
+        if self._shown(choices) != list(self.row.children):
+            self.offer(choices)
+
+    def _shown(self, choices: Sequence[Choice]) -> list[ipywidgets.Widget]:
+        shown = []
+        for choice in choices:
+            if choice.count > 1:
+                buttons = [self.back, self.forward] if choice.name == "step" else []
+                shown += [self._picker(choice), *buttons]
+        return shown
 
     def _picker(self, choice: Choice) -> Any:
         if choice.name not in self.by_name:

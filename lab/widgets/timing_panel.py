@@ -48,8 +48,10 @@ class TimingPanel:
         self.line.add_class("kl-time")
 
     def request(self, scene: Scene, param: str | None) -> None:
-        """Time a setting, and chart it along `param`."""
+        """Time a setting, and chart it along `param`, unless it is the current one already."""
         assert scene.timed
+        if self._current and self._current.timed is scene.timed:
+            return
         point = _at_once(scene, scene.timed)
         with self._lock:
             self._current, self._param = _Request(scene.timed, point), param

@@ -2,6 +2,7 @@
 
 Callbacks draw before they return. ipywidgets holds back a control's changes while the kernel is
 busy with the last one, and then sends only the newest, so a fast drag leaves no backlog.
+The browser may lay the page out again for each message, so the picture goes ahead of the rest.
 """
 
 import json
@@ -65,11 +66,12 @@ class Viewer(Savable):
         view: str,
         picks: Mapping[str, Any],
         scene: Callable[[], Scene],
+        on_drawn: Callable[[], None] = lambda: None,
     ) -> None:
         """`scene` is asked at every draw, so no picture is ever of an earlier setting."""
         check_offered(view, views if len(views) > 1 else pages.VIEWS)
         self.pickers = Pickers(checked(picks), self.draw)
-        self._scene_now = scene
+        self._scene_now, self._on_drawn = scene, on_drawn
         self._shown = Scene(None)
         self._pinned: Scene | None = None
 
@@ -102,6 +104,7 @@ class Viewer(Savable):
             raise
         finally:
             self.picture.busy = ""
+            self._on_drawn()
 
     def dim_tabs(self) -> None:
         self.tabs.dim(pages.empty_views(self._shown))
@@ -131,11 +134,12 @@ class Viewer(Savable):
         self._shown = scene
         page = self._page(scene, _caption("Now", scene, self._pinned))
         pinned = self._pinned and self._page(self._pinned, _caption("Pinned", self._pinned, scene))
-        self.pickers.offer(page.choices)
+        self.pickers.lay_out(page.choices)  # which decides how much room the picture has
         now, before = _to_one_scale(page, pinned) if pinned else (page.content, "[]")
         with self.picture.hold_sync():
             self.picture.content, self.picture.busy = now, ""
         self.pinned_picture.content = before
+        self.pickers.offer(page.choices)
         self.dim_tabs()
 
     def _page(self, scene: Scene, caption: str) -> _Page:
