@@ -28,7 +28,7 @@ from lab.widgets import controls, pages
 from lab.widgets.advice import AdviceButton
 from lab.widgets.figure import FigureView, Panel
 from lab.widgets.saved_explorer import explorer_frames
-from lab.widgets.scenes import Scene, Timed
+from lab.widgets.scenes import Scene, Stops, Timed
 from lab.widgets.show import show
 from lab.widgets.stopping import stoppable
 from lab.widgets.timing_panel import TimingPanel
@@ -289,12 +289,17 @@ class Explorer(Panel):
         try:
             if self._scene and self._is_old():
                 self._scene = None
-            if self._scene is None:
-                self._notice_edits()
-                self._scene = self._scene_at(self._variant.value, _values(self._params()))
+            self._scene = self._scene or self._new_scene()
         except Exception as error:  # raised in a callback, it would reach nobody
             return Scene(None, problem=explain(error))
         return self._scene
+
+    def _new_scene(self) -> Scene:
+        self._notice_edits()
+        variant, params = self._variant.value, self._params()
+        rest = variant, self._edits, self._chosen, *(each.index for each in self._inputs.values())
+        stops = Stops({each.model_id: each.index for each in params.values()}, rest)
+        return replace(self._scene_at(variant, _values(params)), stops=stops)
 
     def _time_scene(self) -> None:
         if self._scene is None:
@@ -328,6 +333,7 @@ class Explorer(Panel):
 
     def _say_if_old(self, result: object) -> None:
         if not self._old.parts and self._is_old():
+            self._viewer.picture.stops = {}
             text = "This is old: the code has changed since it was drawn."
             self._old.show(theme.note(text, "warning"), theme.link("again", "Draw the new code"))
 

@@ -75,18 +75,19 @@ function initialize({ model }) {
 
 async function render({ model: canvas, el }) {
   const model = await ownerOf(el, await canvas.widget_manager.get_model(canvas.get("own_id")));
+  const { kernel } = canvas.widget_manager;
+  const isListening = () => kernel?.status === "idle" && !el.matches(".kl-ended");
+  const recall = recalling(model, isListening, () => view.draw());
   const view = mount(el, {
-    content: () => model.get("content"),
+    content: recall.content,
     room: roomBelowControls,
     clicked: (point) => model.send(point),
   });
   const events = {
-    "change:content": view.draw,
     "change:busy": () => view.say(model.get("busy")),
     comm_live_update: () => model.comm_live || sayEnded(el, view, "restarted"),
   };
   // ipywidgets notices only a restart that was asked for.
-  const { kernel } = canvas.widget_manager;
   const shutDown = () => sayEnded(el, view, "shut down");
   const crashed = (_, status) => status === "autorestarting" && sayEnded(el, view, "restarted");
   kernel?.disposed?.connect(shutDown);
@@ -120,6 +121,7 @@ async function render({ model: canvas, el }) {
   return () => {
     shared.views.delete(el);
     model.off(events);
+    recall.remove();
     kernel?.disposed?.disconnect(shutDown);
     kernel?.statusChanged?.disconnect(crashed);
     moved.disconnect();

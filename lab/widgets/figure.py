@@ -58,7 +58,7 @@ class Canvas(anywidget.AnyWidget):
     """
 
     _css = STYLE
-    _esm = SCRIPT + _script("keyboard.js") + _script("saving.js") + _script("figure.js")
+    _esm = SCRIPT + "".join(map(_script, ["keyboard.js", "saving.js", "recall.js", "figure.js"]))
     own_id = traitlets.Unicode().tag(sync=True)
     library = traitlets.Unicode().tag(sync=True)
     _current: ClassVar["Canvas | None"] = None
@@ -115,6 +115,7 @@ class FigureView(Savable):
 
     content = traitlets.Unicode("[]").tag(sync=True)
     busy = traitlets.Unicode().tag(sync=True)  # while not empty, shown over the dimmed parts
+    stops = traitlets.Dict().tag(sync=True)  # if recall.js may show the content again at these
 
     def __init__(self, *parts: Part, text: str | None = None) -> None:
         """`text` stands for the view where widgets cannot be shown; by default, its titles."""

@@ -46,6 +46,14 @@ class Timed:
 
 
 @dataclass(frozen=True)
+class Stops:
+    """Where an explorer's sliders stand, by their model ids, and all else that made its scene."""
+
+    sliders: dict[str, int]
+    rest: tuple[object, ...]
+
+
+@dataclass(frozen=True)
 class Scene:
     """A trace to look at, or else the error that took its place."""
 
@@ -55,6 +63,7 @@ class Scene:
     main: str = ""  # the kernel to show first
     comparison: Comparison | None = None  # if there is a reference
     timed: Timed | None = None  # only in an explorer
+    stops: Stops | None = None  # likewise
     identity: object = field(default_factory=object)  # a cache key that keeps no trace alive
 
     @property

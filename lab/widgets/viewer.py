@@ -36,6 +36,7 @@ _AGAIN = "again"  # a link that leads to no view
 class _Page:
     content: str
     choices: tuple[Choice, ...] = ()
+    failed: bool = False
 
 
 def shared_cache(budget: int, weigh: Callable[[Any], int]) -> Callable[..., Any]:
@@ -98,7 +99,7 @@ class Viewer(Savable):
             with stoppable():
                 self._show(self._scene_now())
         except KeyboardInterrupt:
-            self.pickers.row.children = ()
+            self.pickers.row.children, self.picture.stops = (), {}
             self.picture.show(theme.note(STOPPED, "warning"), theme.link(_AGAIN, "Try again"))
             self.pinned_picture.show()
             raise
@@ -138,9 +139,18 @@ class Viewer(Savable):
         now, before = _to_one_scale(page, pinned) if pinned else (page.content, "[]")
         with self.picture.hold_sync():
             self.picture.content, self.picture.busy = now, ""
+            self.picture.stops = self._stops(scene, page)
         self.pinned_picture.content = before
         self.pickers.offer(page.choices)
         self.dim_tabs()
+
+    def _stops(self, scene: Scene, page: _Page) -> dict[str, Any]:
+        """Nothing, unless a move back to this setting is sure to draw this very picture."""
+        keeps_access = any(choice.name == "access" for choice in page.choices)
+        if not (scene.stops and scene.trace) or page.failed or self._pinned or keeps_access:
+            return {}
+        rest = *scene.stops.rest, self.tabs.value, self.pickers.picks
+        return {"sliders": scene.stops.sliders, "rest": repr(rest)}
 
     def _page(self, scene: Scene, caption: str) -> _Page:
         view, picks = self.tabs.value, dict(self.pickers.picks)
@@ -156,7 +166,8 @@ class Viewer(Savable):
                 (scene.identity, timed_on, caption, view, *sorted(picks.items())), make
             )
         except Exception as error:  # raised in a callback, it would reach nobody
-            return _Page(encode([*opening, theme.note(explain(error), "error")]), tuple(pick.asked))
+            content = encode([*opening, theme.note(explain(error), "error")])
+            return _Page(content, tuple(pick.asked), failed=True)
 
     def _clicked(self, point: Mapping[str, Any]) -> None:
         program = point.get("customdata")
