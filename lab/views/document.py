@@ -2,7 +2,6 @@
 
 import base64
 import html
-import json
 import os
 import re
 import secrets
@@ -11,9 +10,7 @@ from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 
-from plotly.utils import PlotlyJSONEncoder
-
-from lab.views.frames import Frames
+from lab.views.frames import Frames, to_json
 from lab.views.theme import Figure, Part, escape
 
 
@@ -54,7 +51,7 @@ inflate("{plotly}").then((text) => {{
 
 def encode(parts: Iterable[Part]) -> str:
     """Parts as the JSON that the script draws."""
-    return json.dumps(list(parts), cls=PlotlyJSONEncoder, separators=(",", ":"), ensure_ascii=False)
+    return to_json(list(parts))
 
 
 def plotly_script() -> bytes:

@@ -12,17 +12,24 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from plotly.utils import PlotlyJSONEncoder
-
 from lab.views.theme import Part
 
-_JSON = PlotlyJSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+_PLAIN = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 _NUMBER = re.compile("(0|[1-9][0-9]{0,8})")
 _MAX_SHRINKING = 25
 _ROOMY = 15_000_000  # characters kept, after which a large picture loses its hover text
 _LARGE = 12_000  # cells
 _NO_HOVER = "The cells' details were left out, to keep this page small.<extra></extra>"
 _SHORTEST_SHARED = 48  # characters; a shorter text costs less than a reference to it
+
+
+def to_json(value: Any) -> str:
+    try:
+        return _PLAIN.encode(value)
+    except (TypeError, ValueError):  # an array, a `go.Figure` or a NaN
+        from plotly.utils import PlotlyJSONEncoder  # slow to import, and few views need it
+
+        return PlotlyJSONEncoder(separators=(",", ":"), ensure_ascii=False).encode(value)
 
 
 @dataclass(frozen=True)
@@ -99,12 +106,12 @@ class Frames:
 
     def _text(self, value: Any) -> str:
         if isinstance(value, dict):
-            items = (f"{_JSON(str(key))}:{self._text(each)}" for key, each in value.items())
+            items = (f"{to_json(str(key))}:{self._text(each)}" for key, each in value.items())
             text = f"{{{','.join(items)}}}"
         elif isinstance(value, list) and value and isinstance(value[0], list | dict):
             text = f"[{','.join(map(self._text, value))}]"
         else:
-            text = _JSON(value)
+            text = to_json(value)
         return text if len(text) < _SHORTEST_SHARED else f"\0{self._line(text)}\0"
 
     def _line(self, text: str) -> int:
