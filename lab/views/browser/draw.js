@@ -12,6 +12,7 @@ const CONFIG = {
   displaylogo: false,
   typesetMath: false,
   showTips: false,
+  showAxisDragHandles: false, // ten unseen elements to a plot, which are slow to draw
   modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
 };
 
@@ -95,17 +96,23 @@ function mount(el, { content, room = () => Infinity, clicked = () => {} }) {
     if (slot.drawn === key) return;
     const known = kept.findIndex((each) => each.drawn === key);
     if (known >= 0) return replace(slot, ...kept.splice(known, 1));
-    if (slot.drawn) slot = replace(slot, element(page, "kl-figure"));
-    slot.style.minHeight = `${layout.height ?? 0}px`;
+    if (!slot.drawn) slot.style.minHeight = `${layout.height ?? 0}px`;
     if (!width) return;
     const Plotly = await shared.promise;
     if (IS_TOUCH) layout.dragmode = false;
-    const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#888", activecolor: color };
-    await Plotly.newPlot(slot, data, { ...layout, modebar, font: { ...layout.font, color } }, CONFIG);
-    slot.drawn = key;
-    slot.setAttribute("role", "figure");
-    slot.setAttribute("aria-label", spokenTitle(slot));
-    slot.on("plotly_click", ({ points: [{ curveNumber, x, y, customdata }] }) =>
+    layout.modebar = { bgcolor: "rgba(0,0,0,0)", color: "#888", activecolor: color };
+    layout.font = { ...layout.font, color };
+    // It is drawn off the page, which would be laid out again whenever plotly measures a text.
+    const fresh = element(new DocumentFragment(), "kl-figure");
+    try {
+      await Plotly.newPlot(fresh, data, layout, CONFIG);
+    } finally {
+      replace(slot, fresh);
+    }
+    fresh.drawn = key;
+    fresh.setAttribute("role", "figure");
+    fresh.setAttribute("aria-label", spokenTitle(fresh));
+    fresh.on("plotly_click", ({ points: [{ curveNumber, x, y, customdata }] }) =>
       clicked({ part: index, curve: curveNumber, x, y, customdata }),
     );
   }
