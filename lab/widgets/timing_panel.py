@@ -46,6 +46,7 @@ class TimingPanel:
         self._points: dict[str, Point] = {}  # every setting tried, by its id
         self.line, self.chart = FigureView(), FigureView()
         self.line.add_class("kl-time")
+        self.chart.add_class("kl-chart")
 
     def request(self, scene: Scene, param: str | None) -> None:
         """Time a setting, and chart it along `param`, unless it is the current one already."""
