@@ -1,6 +1,7 @@
 """The picture is of the setting that the controls show, whatever was done to them."""
 
 import random
+from contextlib import contextmanager
 
 import pytest
 
@@ -33,6 +34,16 @@ CONTROLS = """(panel) => Object.fromEntries([
 PICTURE = """(panel) => [...panel.querySelectorAll(".kl-row .kl-html, .kl-pair .kl-parts > *")].map(
     (part) => part.data ? [part.ariaLabel, part.data.map(({x, y, z}) => [x, y, z])] : part.innerText
 )"""
+TITLE = "(panel) => panel.querySelector('.kl-pair .kl-figure').ariaLabel"
+# Keeps back what the page sends to the kernel, until `release()`.
+HOLD = """() => {
+    const [{ send }, held] = [WebSocket.prototype, []];
+    WebSocket.prototype.send = function (data) { held.push([this, data]); };
+    window.release = () => {
+        WebSocket.prototype.send = send;
+        for (const [socket, data] of held) socket.send(data);
+    };
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +74,21 @@ def drag(page, handle, *distances):
     page.mouse.up()
 
 
+@contextmanager
+def unanswered(notebook):
+    notebook.page.evaluate(HOLD)
+    try:
+        yield
+    finally:
+        notebook.page.evaluate("release()")
+
+
+def title_after(notebook, panel, key):
+    panel.get_by_role("slider", name="BLOCK").press(key)
+    notebook.settle()
+    return panel.evaluate(TITLE)
+
+
 def test_a_slider_whose_range_changes_keeps_to_the_picture(notebook):
     panel = shown(notebook, 'lab.explore("histc", config={"BLOCK": 1024}, view="masks")')
     for key, last in [("ArrowLeft", 9), ("ArrowRight", 4), ("ArrowLeft", 9)]:
@@ -82,6 +108,46 @@ def test_a_setting_seen_before_gets_its_figure_back_which_still_takes_a_click(no
     notebook.settle()
     figure.locator(".nsewdrag").first.click(position={"x": 100, "y": 5}, force=True)
     figure.get_by_text("what program 0 reads").wait_for()
+
+
+def test_a_setting_seen_before_needs_no_answer_from_the_kernel(notebook):
+    panel = shown(notebook, 'lab.explore("histc", config={"BLOCK": 1024})')
+    first, second = panel.evaluate(TITLE), title_after(notebook, panel, "ArrowLeft")
+    assert first != second
+    with unanswered(notebook):
+        for key, title in [("ArrowRight", first), ("ArrowLeft", second), ("ArrowRight", first)]:
+            panel.get_by_role("slider", name="BLOCK").press(key)
+            panel.get_by_role("figure", name=title, exact=True).wait_for()
+    notebook.settle()
+    panel.get_by_role("slider", name="BLOCK").press("ArrowRight")
+    panel.locator(".kl-pair").get_by_text("blocks of 2048").wait_for()
+
+
+def test_an_earlier_picture_is_not_shown_once_its_code_has_changed(notebook):
+    launcher = "def part(x, BLOCK=32): return double(x[:{}], BLOCK=BLOCK)\n"
+    panel = shown(notebook, launcher.format(128) + "lab.explore(part, torch.ones(256))")
+    assert "4 programs" in panel.evaluate(TITLE)
+    panel.get_by_role("slider", name="BLOCK").press("ArrowRight")
+    panel.locator(".kl-pair").get_by_text("2 programs").wait_for()
+    notebook.run_cell(2, launcher.format(256))
+    panel.get_by_text("This is old").wait_for()
+    notebook.settle()
+    with unanswered(notebook):
+        assert "2 programs" in title_after(notebook, panel, "ArrowLeft")
+    panel.locator(".kl-pair").get_by_text("8 programs").wait_for()
+
+
+def test_an_earlier_picture_is_not_shown_once_another_control_has_moved(notebook):
+    panel = shown(notebook, 'lab.explore("histc", config={"BLOCK": 1024})')
+    title_after(notebook, panel, "ArrowLeft")
+    panel.get_by_role("slider", name="program").press("Home")
+    panel.locator(".kl-pair").get_by_text("what program 0 reads").wait_for()
+    notebook.settle()
+    standing = panel.evaluate(TITLE)
+    with unanswered(notebook):
+        assert title_after(notebook, panel, "ArrowRight") == standing
+    panel.locator(".kl-pair").get_by_text("blocks of 1024").wait_for()
+    assert "what program 0 reads" in panel.evaluate(TITLE)
 
 
 def test_after_a_random_walk_it_is_as_a_fresh_explorer_would_be(notebook):

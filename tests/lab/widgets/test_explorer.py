@@ -239,6 +239,44 @@ def test_a_stopped_move_leaves_no_old_picture_and_is_tried_again(monkeypatch, st
     assert "of 64" in seen(explorer)
 
 
+def test_a_move_sends_its_picture_ahead_of_the_time_and_the_pickers(monkeypatch):
+    explorer, sent = lab.explore("histc", config={"BLOCK": 1024}), []
+    picture, timing = explorer._viewer.picture, explorer._timing
+    for widget in (picture, timing.line, timing.chart, explorer.controls["program"]):
+        monkeypatch.setattr(widget, "_send", lambda *_, own=widget, **__: sent.append(own))
+    explorer.controls["BLOCK"].value = 512
+    assert sent[:2] == [picture, picture] and picture not in sent[2:] and len(set(sent)) == 4
+
+
+def test_a_pictures_stops_differ_in_their_rest_unless_only_a_parameter_has_moved():
+    explorer = lab.explore("histc", variant="global_atomics")
+    picture, block = explorer._viewer.picture, explorer.controls["BLOCK"]
+    rests = [picture.stops["rest"]]
+    block.value = 512
+    assert picture.stops["rest"] == rests[0]
+    assert picture.stops["sliders"][block.model_id] == block.index
+    moves = {"program": 0, "bins": 16, "workload": "constant", "view": "reuse"}
+    for name, value in (moves | {"variant": "shared_counters"}).items():
+        explorer.controls[name].value = value
+        rests.append(picture.stops["rest"])
+    assert len(set(rests)) == len(rests)
+
+
+def test_a_picture_that_might_not_come_again_has_no_stops(monkeypatch):
+    explorer = lab.explore(double, torch.ones(150))
+    picture = explorer._viewer.picture
+    for name, value, usual in [("pin", True, False), ("view", "masks", "tiling")]:
+        explorer.controls[name].value = value
+        assert not picture.stops
+        explorer.controls[name].value = usual
+        assert picture.stops
+    for block, broken in [(64, "lab.widgets.explorer.trace"), (128, "lab.widgets.pages.draw")]:
+        with monkeypatch.context() as patch:
+            patch.setattr(broken, lambda *args: 1 / 0)
+            explorer.controls["BLOCK"].value = block
+        assert "ZeroDivisionError" in seen(explorer) and not picture.stops
+
+
 def test_tabs_with_nothing_to_show_are_dimmed():
     def dimmed(explorer):
         groups = explorer.controls["view"].children
