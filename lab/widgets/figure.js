@@ -56,14 +56,6 @@ function sayEnded(el, view, fate) {
   view.say(`The kernel has ${fate}, so these controls do nothing. Run the cells again to bring them back.`);
 }
 
-// What lies below a main picture is drawn after it, though it may arrive before.
-function drawAfterPicture(el, draw) {
-  const picture = el.closest(".kl-panel")?.querySelector(".kl-pair .kl-view[aria-busy=true]");
-  const isBelow = picture?.compareDocumentPosition(el) & Node.DOCUMENT_POSITION_FOLLOWING;
-  if (isBelow) picture.addEventListener("kl-updated", draw, { once: true });
-  else draw();
-}
-
 // Colab's slider takes its stop 5 for 5.000000000000001, which has no label.
 async function mendReadouts(manager) {
   const { prototype } = await manager.loadClass("SelectionSliderView", "@jupyter-widgets/controls");
@@ -83,19 +75,19 @@ function initialize({ model }) {
 
 async function render({ model: canvas, el }) {
   const model = await ownerOf(el, await canvas.widget_manager.get_model(canvas.get("own_id")));
+  const { kernel } = canvas.widget_manager;
+  const isListening = () => kernel?.status === "idle" && !el.matches(".kl-ended");
+  const recall = recalling(model, isListening, () => view.draw());
   const view = mount(el, {
-    content: () => model.get("content"),
+    content: recall.content,
     room: roomBelowControls,
     clicked: (point) => model.send(point),
   });
   const events = {
-    "change:content": () => drawAfterPicture(el, view.draw),
-    change: () => el.dispatchEvent(new Event("kl-updated")),
     "change:busy": () => view.say(model.get("busy")),
     comm_live_update: () => model.comm_live || sayEnded(el, view, "restarted"),
   };
   // ipywidgets notices only a restart that was asked for.
-  const { kernel } = canvas.widget_manager;
   const shutDown = () => sayEnded(el, view, "shut down");
   const crashed = (_, status) => status === "autorestarting" && sayEnded(el, view, "restarted");
   kernel?.disposed?.connect(shutDown);
@@ -129,6 +121,7 @@ async function render({ model: canvas, el }) {
   return () => {
     shared.views.delete(el);
     model.off(events);
+    recall.remove();
     kernel?.disposed?.disconnect(shutDown);
     kernel?.statusChanged?.disconnect(crashed);
     moved.disconnect();

@@ -46,10 +46,13 @@ class TimingPanel:
         self._points: dict[str, Point] = {}  # every setting tried, by its id
         self.line, self.chart = FigureView(), FigureView()
         self.line.add_class("kl-time")
+        self.chart.add_class("kl-chart")
 
     def request(self, scene: Scene, param: str | None) -> None:
-        """Time a setting, and chart it along `param`."""
+        """Time a setting, and chart it along `param`, unless it is the current one already."""
         assert scene.timed
+        if self._current and self._current.timed is scene.timed:
+            return
         point = _at_once(scene, scene.timed)
         with self._lock:
             self._current, self._param = _Request(scene.timed, point), param

@@ -2,6 +2,7 @@
 
 Callbacks draw before they return. ipywidgets holds back a control's changes while the kernel is
 busy with the last one, and then sends only the newest, so a fast drag leaves no backlog.
+The browser may lay the page out again for each message, so the picture goes ahead of the rest.
 """
 
 import json
@@ -35,6 +36,7 @@ _AGAIN = "again"  # a link that leads to no view
 class _Page:
     content: str
     choices: tuple[Choice, ...] = ()
+    failed: bool = False
 
 
 def shared_cache(budget: int, weigh: Callable[[Any], int]) -> Callable[..., Any]:
@@ -65,11 +67,12 @@ class Viewer(Savable):
         view: str,
         picks: Mapping[str, Any],
         scene: Callable[[], Scene],
+        on_drawn: Callable[[], None] = lambda: None,
     ) -> None:
         """`scene` is asked at every draw, so no picture is ever of an earlier setting."""
         check_offered(view, views if len(views) > 1 else pages.VIEWS)
         self.pickers = Pickers(checked(picks), self.draw)
-        self._scene_now = scene
+        self._scene_now, self._on_drawn = scene, on_drawn
         self._shown = Scene(None)
         self._pinned: Scene | None = None
 
@@ -96,12 +99,13 @@ class Viewer(Savable):
             with stoppable():
                 self._show(self._scene_now())
         except KeyboardInterrupt:
-            self.pickers.row.children = ()
+            self.pickers.row.children, self.picture.stops = (), {}
             self.picture.show(theme.note(STOPPED, "warning"), theme.link(_AGAIN, "Try again"))
             self.pinned_picture.show()
             raise
         finally:
             self.picture.busy = ""
+            self._on_drawn()
 
     def dim_tabs(self) -> None:
         self.tabs.dim(pages.empty_views(self._shown))
@@ -131,12 +135,22 @@ class Viewer(Savable):
         self._shown = scene
         page = self._page(scene, _caption("Now", scene, self._pinned))
         pinned = self._pinned and self._page(self._pinned, _caption("Pinned", self._pinned, scene))
-        self.pickers.offer(page.choices)
+        self.pickers.lay_out(page.choices)  # which decides how much room the picture has
         now, before = _to_one_scale(page, pinned) if pinned else (page.content, "[]")
         with self.picture.hold_sync():
             self.picture.content, self.picture.busy = now, ""
+            self.picture.stops = self._stops(scene, page)
         self.pinned_picture.content = before
+        self.pickers.offer(page.choices)
         self.dim_tabs()
+
+    def _stops(self, scene: Scene, page: _Page) -> dict[str, Any]:
+        """Nothing, unless a move back to this setting is sure to draw this very picture."""
+        keeps_access = any(choice.name == "access" for choice in page.choices)
+        if not (scene.stops and scene.trace) or page.failed or self._pinned or keeps_access:
+            return {}
+        rest = *scene.stops.rest, self.tabs.value, self.pickers.picks
+        return {"sliders": scene.stops.sliders, "rest": repr(rest)}
 
     def _page(self, scene: Scene, caption: str) -> _Page:
         view, picks = self.tabs.value, dict(self.pickers.picks)
@@ -152,7 +166,8 @@ class Viewer(Savable):
                 (scene.identity, timed_on, caption, view, *sorted(picks.items())), make
             )
         except Exception as error:  # raised in a callback, it would reach nobody
-            return _Page(encode([*opening, theme.note(explain(error), "error")]), tuple(pick.asked))
+            content = encode([*opening, theme.note(explain(error), "error")])
+            return _Page(content, tuple(pick.asked), failed=True)
 
     def _clicked(self, point: Mapping[str, Any]) -> None:
         program = point.get("customdata")
