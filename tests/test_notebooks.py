@@ -8,6 +8,7 @@ import pytest
 
 import kernels
 import lab
+from benchmarks.forecasts.torch_calls.__main__ import TIMES
 from lab.cli.init import course_in
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
@@ -79,3 +80,10 @@ def test_each_exercise_is_set_once_with_its_task_budgets_and_starter(exercise):
     prose = text(path, "markdown").replace("**", "").replace("\\", "")
     assert all(str(wording) in prose for wording in (exercise.task, *exercise.budgets))
     assert exercise.starter.removeprefix(exercise.imports).strip() in text(path, "code")
+
+
+def test_the_last_notebook_quotes_the_benchmarks_recording():
+    quoted = re.search("RECORDED_MS = (.*)", text(PATHS[-1], "code"))[1]
+    times = json.loads(TIMES.read_text())["times"]
+    recorded = [us for name, (us, _) in times.items() if "the course's step" in name]
+    assert list(json.loads(quoted).values()) == [round(us / 1000, 1) for us in recorded]

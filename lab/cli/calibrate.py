@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: $KERNEL_LAB_CALIBRATIONS, or else ~/.local/share/kernel-lab/cards",
     )
     parser.epilog = (
-        "It needs a GPU with 4 GB free and no other work, and takes about half a minute. "
+        "It needs a GPU with 4 GB free and no other work, and takes about a minute. "
         "Forecasts for that card then use the file."
     )
 
