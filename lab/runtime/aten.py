@@ -1,6 +1,7 @@
 """What the lab knows about torch's ops, by their names and schemas."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -69,11 +70,33 @@ def run(op: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def bytes_made(op: Any, args: Args, kwargs: Kwargs) -> float:
-    """By a factory. Trying it on the meta device would import torch's compiler, taking seconds."""
-    if "device" not in kwargs or kwargs["device"] == torch.device("meta"):
+    """By a factory, a product or a broadcast, whose result can be far larger than its inputs.
+
+    Trying it on the meta device would import torch's compiler, taking seconds.
+    """
+    if "device" not in kwargs:
+        return _bytes_of_growth(op, args)
+    if kwargs["device"] == torch.device("meta"):
         return 0
     if name_of(op) == "arange":
         start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
         return (stop - start) / (step or 1) * (kwargs.get("dtype") or torch.int64).itemsize
     shape = next((each for each in args if isinstance(each, list)), [])
     return math.prod(shape) * (kwargs.get("dtype") or torch.float32).itemsize
+
+
+def _bytes_of_growth(op: Any, args: Args) -> float:
+    inputs = [x for x in args if isinstance(x, torch.Tensor) and x.layout is torch.strided]
+    if not inputs or any(x.is_nested for x in inputs):
+        return 0
+    if len(inputs) > 1 and name_of(op) in (*PRODUCTS, "_cdist_forward", "_euclidean_dist"):
+        left, right = inputs[-2:]
+        columns = right.shape[-1:] if name_of(op) in PRODUCTS else right.shape[-2:-1]
+        shape = *left.shape[:-1], *columns
+    elif torch.Tag.pointwise in op.tags:
+        axes = itertools.zip_longest(*(x.shape[::-1] for x in inputs), fillvalue=1)
+        shape = tuple(max(lengths) if all(lengths) else 0 for lengths in axes)
+    else:
+        return 0
+    made = math.prod(shape) * max(x.itemsize for x in inputs)
+    return made if made > max(x.untyped_storage().nbytes() for x in inputs) else 0

@@ -293,6 +293,25 @@ def test_a_size_is_not_blamed_for_another_that_was_cut_to_make_room():
     assert "right" in [each.outcome for each in verdict.attempts if each.label == "8,209"]
 
 
+@pytest.mark.parametrize(
+    "square",
+    [
+        lambda x: x @ x.T,
+        lambda x: x[:, 0, None] - x[:, 0],
+        lambda x: x[:, 0].expand(len(x), -1).contiguous(),
+        lambda x: torch.cdist(x, x),
+    ],
+)
+def test_a_reference_that_grows_with_the_square_of_a_size_is_not_computed_past_the_limit(square):
+    def reference(x):
+        square(x)
+        return normalised(x)
+
+    verdict = lab.check(lambda x: normalise(x.contiguous()), floats(5, 4), reference=reference)
+    attempt = next(each for each in verdict.attempts if each.label == "8,209")
+    assert attempt.outcome == "not tried" and "269,550,724 bytes" in attempt.reason
+
+
 def attention(q, k, v, is_causal):
     """For an infinite score, torch's fused kernel for the CPU gives 0, and the formula NaN."""
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
