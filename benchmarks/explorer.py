@@ -7,11 +7,14 @@ import argparse
 import compileall
 import os
 import re
+import shutil
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tools.jupyterlab import REPOSITORY, Notebook, chromium, serve, write_notebook
@@ -44,7 +47,7 @@ TIME_NEXT_PRESS = """(selector) => {
         drawn.observe(document, changes);
     }, { once: true, capture: true }));
 }"""
-PICTURE = ".kl-pair .kl-figure[aria-label]"
+PICTURE, PRINTED = ".kl-pair .kl-figure[aria-label]", ".jp-OutputArea-output pre"
 IMPORTS = "import torch, triton\nprint('imported')"
 PEAK_MEMORY = "import resource; print('peak', resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
 
@@ -81,10 +84,29 @@ def first_cell_seconds(notebook: Notebook, output: str) -> float:
     return notebook.page.evaluate("window.repaint") / 1000
 
 
-def measure(notebook: Notebook, op: str, imports_s: float) -> Row:
-    page = notebook.page
-    first_picture = first_cell_seconds(notebook, PICTURE)
+def cold_seconds(notebook: Notebook, output: str) -> float:
+    """The first cell's, with Triton's cache empty, as on a new installation."""
+    shutil.rmtree(os.environ["TRITON_CACHE_DIR"], ignore_errors=True)
+    with closing(notebook):
+        return first_cell_seconds(notebook, output)
 
+
+def measure(opened: Callable[[str], Notebook], op: str) -> Row:
+    starts = [
+        (
+            cold_seconds(opened("imports.ipynb"), PRINTED),
+            cold_seconds(opened(f"{op}.ipynb"), PICTURE),
+        )
+        for _ in range(REPEATS)
+    ]
+    imports, first_picture = map(statistics.median, zip(*starts, strict=True))
+    with closing(opened(f"{op}.ipynb")) as notebook:
+        return Row(op, first_picture, first_picture - imports, *moves_and_memory(notebook))
+
+
+def moves_and_memory(notebook: Notebook) -> tuple[float, float, float]:
+    page = notebook.page
+    first_cell_seconds(notebook, PICTURE)
     list(_there_and_back(notebook))  # compiles each setting
     new, seen = [], []
     for _ in range(REPEATS):
@@ -100,8 +122,7 @@ def measure(notebook: Notebook, op: str, imports_s: float) -> Row:
         notebook.settle()
     notebook.run_cell(1)
     peak = page.wait_for_selector("text=/^peak \\d+/").inner_text()
-    moves, kilobytes = (statistics.median(new), statistics.median(seen)), int(peak.split()[1])
-    return Row(op, first_picture, first_picture - imports_s, *moves, kilobytes / 1000)
+    return statistics.median(new), statistics.median(seen), int(peak.split()[1]) / 1000
 
 
 def _there_and_back(notebook: Notebook) -> Iterator[float]:
@@ -141,21 +162,16 @@ def main() -> int:
         compileall.compile_dir(REPOSITORY / package, quiet=1)  # as pip does, and has done for torch
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        os.environ["TRITON_CACHE_DIR"] = str(folder / ".triton")  # as on a new installation
+        os.environ["TRITON_CACHE_DIR"] = str(folder / ".triton")
         with serve(folder) as server, chromium() as browser:
             write_notebook(folder / "imports.ipynb", IMPORTS)
             for op in options.ops:
-                notebook = Notebook(browser, server, "imports.ipynb")
-                imports_s = first_cell_seconds(notebook, ".jp-OutputArea-output pre")
-                notebook.close()
                 write_notebook(
                     folder / f"{op}.ipynb",
                     f"import lab\nlab.explore({op!r}, variant={OPS[op]!r})",
                     PEAK_MEMORY,
                 )
-                notebook = Notebook(browser, server, f"{op}.ipynb")
-                rows.append(measure(notebook, op, imports_s))
-                notebook.close()
+                rows.append(measure(partial(Notebook, browser, server), op))
     print(table(rows))
     if options.write:
         between = r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)"
