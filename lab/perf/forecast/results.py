@@ -149,12 +149,14 @@ class Forecast:
         """As JSON in the Trace Event Format, which Perfetto opens."""
         track = {"pid": 0, "tid": 0}
         title = {"name": f"Forecast for the {self.card}, not measured"}
-        events = [
-            track
-            | {"ph": "X", "name": step.name, "ts": step.start_us, "dur": step.us}
-            | {"cat": "forecast", "args": {"from": step.caller, "limit": step.limit}}
-            for step in self.steps
-        ]
+        events, end = [], 0.0
+        for step in self.steps:
+            # Perfetto drops a step that overlaps the last in whole nanoseconds. Eighths are exact.
+            start = max(end, round(8 * step.start_us) / 8)
+            end = round(8 * (step.start_us + step.us)) / 8
+            span = {"ph": "X", "name": step.name, "ts": start, "dur": end - start}
+            about = {"cat": "forecast", "args": {"from": step.caller, "limit": step.limit}}
+            events.append(track | span | about)
         naming = track | {"ph": "M", "name": "process_name", "args": title}
         Path(path).write_text(json.dumps({"traceEvents": [naming, *events]}))
 

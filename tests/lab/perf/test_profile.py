@@ -1,5 +1,6 @@
 """The forecast of a whole step: who called what, what could be fused, and its pictures."""
 
+import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -153,7 +154,10 @@ def test_a_saved_timeline_has_each_step_after_the_last(step, tmp_path):
     title, *events = json.loads((tmp_path / "step.json").read_text())["traceEvents"]
     assert "not measured" in title["args"]["name"]
     assert [each["name"] for each in events] == [each.name for each in step.steps]
-    assert events[-1]["ts"] + events[-1]["dur"] == pytest.approx(step.with_host_us)
+    assert events[-1]["ts"] + events[-1]["dur"] == pytest.approx(step.with_host_us, abs=0.07)
+    nanoseconds = [(1000 * each["ts"], 1000 * each["dur"]) for each in events]
+    assert all(x.is_integer() for pair in nanoseconds for x in pair)
+    assert all(sum(last) <= start for last, (start, _) in itertools.pairwise(nanoseconds))
 
 
 def test_progress_is_shown_while_one_step_takes_long(monkeypatch, capsys):
