@@ -54,6 +54,7 @@ class PlainlyWrong(Expectation):
     share: float
     usual: Mapping[str, float] = field(default_factory=dict)  # each part's size for the given input
     passes_nan_on: bool = False  # an input has one, which must not vanish
+    has_masked_row: bool = False  # an input has one of -inf, whose -inf must not turn to NaN
     has_finite_inputs: bool = True
     nudge: Callable[[int], Parts | None] = lambda way: None  # the expected parts, after `nudged`
 
@@ -96,4 +97,6 @@ class PlainlyWrong(Expectation):
             wrong &= ~(error.isfinite() & (error <= 4 * (moves + size_of(moves))) & (moves > 0))
         if self.passes_nan_on and got.isfinite().all():
             wrong |= expected.isnan()
+        if self.has_masked_row:
+            wrong |= (expected == -torch.inf) & got.isnan()
         return replace(pair, wrong=wrong, rtol=rtol, atol=float(f"{atol:.2g}"))

@@ -31,7 +31,7 @@ class Backward:
         if self.layout:
             return "Pass the upstream gradient's strides, or call .contiguous() on it."
         if self.passes > 1:
-            return "Write to no tensor that was saved for the backward pass."
+            return "Write to no saved tensor, and to no upstream gradient, which may be used again."
         return ""
 
     def upstream(self, output: torch.Tensor, seed: int) -> torch.Tensor:
@@ -54,11 +54,12 @@ class Backward:
             if parts[name].requires_grad
         ]
         grads: Any = list(map(torch.zeros_like, wanted.values()))
+        upstream = [self.upstream(output, seed) for seed, output in outputs]
         for passes_left in reversed(range(1 if self.is_plain else self.passes)) if outputs else ():
             grads = torch.autograd.grad(
                 [output for _, output in outputs],
                 list(wanted.values()),
-                [self.upstream(output, seed) for seed, output in outputs],
+                upstream,
                 retain_graph=passes_left > 0,
                 materialize_grads=True,
             )
@@ -75,7 +76,12 @@ def backward_passes(outputs: tuple[str, ...], leaves: list[str]) -> Iterator[Bac
     )
     yield Backward("an upstream gradient that repeats one row", contiguous, outputs, BROADCAST)
     yield Backward("a transposed upstream gradient", contiguous, outputs, TRANSPOSED)
-    yield Backward("a second backward pass", "its graph to be used only once", outputs, passes=2)
+    yield Backward(
+        "a second backward pass",
+        "its graph and its upstream gradient to be used only once",
+        outputs,
+        passes=2,
+    )
     for name in outputs if len(outputs) > 1 else ():
         yield Backward(f"a gradient for {name} alone", "every output to get a gradient", (name,))
     for name in leaves if len(leaves) > 1 else ():

@@ -16,7 +16,7 @@ from lab.runtime.undo import seeded
 class Variation:
     label: str  # to follow "with x"
     assumption: str  # to follow "takes x": what a call that fails on it has taken for granted
-    code: str  # of the tensor {x}, with its {shape}, the {middle} of its elements and a {bound}
+    code: str  # of the tensor {x}; `text` has the other fields
     suits: Callable[[torch.Tensor], Any] = lambda x: True
     repeats: bool = False  # several elements share memory, so nothing may write to it
 
@@ -24,8 +24,15 @@ class Variation:
         return f"inputs {self.label}"
 
     def text(self, x: torch.Tensor, name: str, bound: int | None = None) -> str:
-        shape, middle = tuple(x.shape), f"torch.tensor([{x.numel() // 2}])"
-        return self.code.format(x=name, shape=shape, middle=middle, bound=bound)
+        return self.code.format(
+            x=name,
+            shape=tuple(x.shape),
+            dtype=x.dtype,
+            count=x.numel(),
+            middle=f"torch.tensor([{x.numel() // 2}])",
+            last_column=x.shape[-1] - 1 if x.dim() else 0,
+            bound=bound,
+        )
 
     def of(self, x: torch.Tensor, bound: int | None = None) -> torch.Tensor:
         return evaluated(self.text(x, "x", bound), x=x.detach())
@@ -39,6 +46,10 @@ def evaluated(code: str, **names: Any) -> Any:
 
 def _has_rows(x: torch.Tensor) -> bool:
     return x.dim() > 1 and min(x.shape[-2:]) > 1
+
+
+def _is_uniform(x: torch.Tensor) -> Any:
+    return (x == x.flatten()[0]).all() and (x.numel() > 1 or not x.any())
 
 
 def _one_element(value: str) -> str:
@@ -102,7 +113,7 @@ NEGATIVE = Variation(
     "(-1 - {x}.abs())",
     lambda x: (x < 0).any() and (x > 0).any(),
 )
-FLOAT_VALUES = (
+_ZEROS = (
     Variation(
         "having a row of zeros",
         _NOT_ZERO,
@@ -110,15 +121,37 @@ FLOAT_VALUES = (
         lambda x: x.dim() > 1 and x.any(),
     ),
     Variation("all zeros", _NOT_ZERO, "torch.zeros_like({x})", lambda x: x.any()),
+)
+_ONE_VALUE = "to keep the one value that it was given"
+FLOAT_VALUES = (
+    *_ZEROS,
     SPREAD,
     NEGATIVE,
+    Variation("not all alike", _ONE_VALUE, "({x} + torch.rand_like({x}))", _is_uniform),
+    *NOT_FINITE,
+    # As masks leave scores.
+    Variation(
+        "having a row of -inf",
+        _FINITE,
+        "{x}.index_fill(0, torch.tensor([0]), -torch.inf)",
+        lambda x: x.dim() > 1,
+    ),
+    Variation(
+        "at -inf but for its last column",
+        _FINITE,
+        "{x}.index_fill(-1, torch.arange({last_column}), -torch.inf)",
+        lambda x: x.dim() and x.shape[-1] > 2,
+    ),
+)
+# For masks, codes and lengths. No value grows, except 0 to 1, so a length stays within its row.
+WHOLE_VALUES = (
+    *_ZEROS,
     Variation(
         "not all alike",
-        "to keep the one value that it was given",
-        "({x} + torch.rand_like({x}))",
-        lambda x: (x == x.flatten()[0]).all() and (x.numel() > 1 or not x.any()),
+        _ONE_VALUE,
+        "({x}.long() - 1 + torch.arange({count}).view({shape}) % 2).abs().to({dtype})",
+        lambda x: _is_uniform(x) and x.min() >= 0,
     ),
-    *NOT_FINITE,
 )
 # These are fair only where a task says what precision it wants, so lab.check leaves them out.
 # The squares of the first two still fit a float32.

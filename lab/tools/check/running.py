@@ -197,6 +197,7 @@ class Runner:
             share=self.share,
             usual=self._usual,
             passes_nan_on=any(x.isnan().any() for x in floats),
+            has_masked_row=any(x.dim() > 1 and x.numel() and x[0].isneginf().all() for x in floats),
             has_finite_inputs=all(x.isfinite().all() for x in floats),
             nudge=nudge,
         )

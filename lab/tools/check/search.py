@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from lab.checks.inputs import variations
-from lab.checks.inputs.arguments import Arguments, Invalid, Sizes, is_index
+from lab.checks.inputs.arguments import Arguments, Invalid, Sizes
 from lab.checks.inputs.gradients import Backward, backward_passes
 from lab.checks.inputs.variations import Variation
 from lab.executor import tensors_in
@@ -21,6 +21,7 @@ from lab.tools.check.verdict import Attempt, Problem
 MAX_ELEMENTS = 1 << 19  # of all the arguments, unless the given ones have more
 # Past the blocks and the grids that launchers usually stop at, and ragged against any of them.
 LARGE_SIZES = (1031, 8209, 33_001)
+_WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 class Search:
@@ -128,7 +129,9 @@ class Search:
             return variations.FLOAT_VALUES if x.itemsize > 1 else ()
         if self._given.is_offsets(x):
             return (variations.EMPTY_SEQUENCE,)
-        return variations.INDEX_VALUES if is_index(x) and self._given.bound_of(x) else ()
+        if self._given.bound_of(x):
+            return variations.INDEX_VALUES
+        return variations.WHOLE_VALUES if x.dtype in _WHOLE else ()
 
     def _vary(self, cause: Any, case: Case, variation: Variation, key: Hashable) -> None:
         name = self._given.names[case.at]
@@ -191,8 +194,18 @@ class Search:
             key = new and (min(new, 2), symptom_of(self._run(case)))
             if ("size", key) not in self.problems:
                 small = self._shrunk(case, undone, self._given.tied(size, new))
-                change = f"{name} = {case.sizes[size]:,}"
-                self._found("size", key, small, f"takes {name} {claim}", change)
+                claim, changed = f"takes {name} {claim}", [size]
+                if "at most" in claim and self._fails_below_too(case, size, new):
+                    claim, changed = "is wrong at these sizes, by no rule found", [*small.sizes]
+                names = self._given.sizes()
+                change = ", ".join(f"{names[n]} = {small.sizes[n]:,}" for n in changed)
+                self._found("size", key, small, claim, change)
+
+    def _fails_below_too(self, case: Case, size: int, new: int) -> bool:
+        """As it may if `new` is only where the other sizes were first cut to make room."""
+        below = self._at_size(size, new - 1)
+        sizes = {**case.sizes, **(below.sizes if below else {})}
+        return self._run(replace(case, sizes=sizes)).outcome == "wrong"
 
     def _shrunk(self, case: Case, undone: Callable[[Case], Case], kept: Any = ()) -> Case:
         """A smaller input counts only if it fails alike, and works once the change is `undone`."""

@@ -156,7 +156,7 @@ class Square(torch.autograd.Function):
     def backward(ctx, dy):
         dy = dy if ctx.fault == "strides" else dy.contiguous()
         dy = torch.ones_like(dy) if ctx.fault == "ones" else dy
-        out = ctx.x if ctx.fault == "overwrites" else None
+        out = {"overwrites": ctx.x, "in place": dy}.get(ctx.fault)
         return times(ctx.x, dy, 1.0 if ctx.fault == "formula" else 2.0, out).clone(), None
 
 
@@ -416,3 +416,73 @@ def test_one_sensitive_element_among_many_may_be_off_by_its_inputs_last_bits(row
     check = PlainlyWrong(gap(x), None, None, share=2e-4, nudge=lambda way: gap(nudged(x, way)))
     (pair,) = check.pairs(got)
     assert pair.wrong.any() == is_wrong
+
+
+@triton.jit
+def online_softmax(x_ptr, out_ptr, cols, GUARDS: tl.constexpr):
+    row, top, total = tl.program_id(0).to(tl.int64) * cols, -float("inf"), 0.0
+    for start in range(0, cols, 32):
+        col = start + tl.arange(0, 32)
+        x = tl.load(x_ptr + row + col, col < cols, -float("inf"))
+        higher = tl.maximum(top, tl.max(x))
+        shift = tl.where(higher == -float("inf"), 0.0, higher) if GUARDS else higher
+        top, total = higher, total * tl.exp(top - shift) + tl.sum(tl.exp(x - shift))
+    for start in range(0, cols, 32):
+        col = start + tl.arange(0, 32)
+        x = tl.load(x_ptr + row + col, col < cols)
+        tl.store(out_ptr + row + col, tl.exp(x - top) / total, col < cols)
+
+
+@pytest.mark.parametrize("guards", [False, True])
+def test_a_first_block_that_is_masked_whole_is_tried(guards):
+    def softmax(x):
+        out = x.new_empty(x.shape)
+        online_softmax[(len(x),)](x.contiguous(), out, x.shape[1], guards)
+        return out
+
+    verdict = lab.check(softmax, floats(4, 100), reference=lambda x: x.softmax(1))
+    assert verdict.passed == guards
+    assert guards or "-inf but for its last column" in verdict.problems[0].message
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [lambda x: x.logsumexp(1), lambda x: x.logsumexp(1).where(~x.isneginf().all(1), 0)],
+)
+def test_a_row_that_is_masked_whole_must_not_give_nan(reference):
+    def logsumexp(x):
+        top = x.amax(1)
+        return times(top + (x - top[:, None]).exp().sum(1).log(), torch.ones(len(x)))
+
+    (problem,) = lab.check(logsumexp, floats(4, 8), reference=reference).problems
+    assert "a row of -inf" in problem.message
+
+
+@pytest.mark.parametrize("ignores", [False, True])
+@pytest.mark.parametrize(
+    "uniform", [torch.ones(4, 8).bool(), torch.zeros(4, 8).byte(), torch.full((4, 8), 8)]
+)
+def test_masks_codes_and_lengths_that_are_all_alike_are_varied(uniform, ignores):
+    def scaled(x, factors):
+        factors = factors.flatten()[:1].expand_as(x) if ignores and x.numel() else factors
+        return times(x.contiguous(), factors.float().contiguous())
+
+    verdict = lab.check(scaled, floats(4, 8), uniform, reference=torch.mul)
+    assert verdict.passed != ignores
+    assert not ignores or any("the one value" in each.message for each in verdict.problems)
+
+
+def test_no_greatest_size_is_named_where_the_others_were_first_cut():
+    def fragile(x):
+        return normalise(x) + (len(x) > 100 and x.shape[1] == 2)
+
+    messages = [x.message for x in lab.check(fragile, floats(5, 64), reference=normalised).problems]
+    assert not any("at most 8,192" in each for each in messages)
+    assert any("x.shape[0] = 8,193" in each and "x.shape[1] = 2" in each for each in messages)
+
+
+@pytest.mark.parametrize("reference", [torch.square, None])
+def test_a_backward_pass_may_not_overwrite_its_upstream_gradient(reference):
+    x = floats(4, 8, grad=True)
+    (problem,) = lab.check(lambda x: Square.apply(x, "in place"), x, reference=reference).problems
+    assert "no upstream gradient" in problem.message
