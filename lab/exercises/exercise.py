@@ -50,7 +50,11 @@ class Exercise(abc.ABC):
     def yours_or_ours(self, answer: object) -> Any:
         """The answer if it passes, and otherwise our solution, so that a project can go on."""
         latest, passed = _LATEST.get(self, (None, False))
-        if passed if latest is answer else self.check(answer):
+        if latest is not answer:
+            passed = (verdict := self.check(answer)).passed
+            if not passed and not self.is_untouched(answer):
+                print(verdict.message)
+        if passed:
             print(f"Going on with your {self.name}.")
             return self.defined(answer)
         print(f"Going on with our {self.name}. Run this cell again when yours passes.")

@@ -122,3 +122,11 @@ def test_a_project_goes_on_with_the_learners_kernel_only_once_it_passes(capsys):
     assert "our row_scale" in capsys.readouterr().out
     assert "tl.rsqrt" in exercise.yours_or_ours(edited(*RIGHT[0])).src
     assert "your row_scale" in capsys.readouterr().out
+
+
+def test_an_answer_that_was_never_checked_is_told_why_ours_is_used(capsys):
+    exercise = lab.EXERCISES["row_scale"]
+    wrong = exercise.solution.replace("tl.store(", "undefined_helper(")
+    for is_new in True, False:
+        exercise.yours_or_ours(wrong)
+        assert ("undefined_helper" in capsys.readouterr().out) == is_new
