@@ -34,7 +34,8 @@ _INDEXERS = {"__getitem__", "__setitem__", "index_put", "index_put_"}  # take th
 class _Calls(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling() or thread.is_compiling:
-            return func(*args, **kwargs or {})
+            # From inside a mode, Dynamo cannot follow this method, and would break the graph.
+            return (torch.unflatten if func is Tensor.unflatten else func)(*args, **kwargs or {})
         machine, kwargs = current(), kwargs or {}
         if sandbox := thread.machine and thread.machine.sandbox:
             if any(issubclass(each, Expired) for each in types):

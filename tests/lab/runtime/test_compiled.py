@@ -181,3 +181,12 @@ def test_the_explorer_gives_a_compiled_function_a_time():
     compiled = torch.compile(lambda x: (x + 1) * x)
     point = lab.explore(compiled, random(4, 30), workloads=large).wait()
     assert point.time.us == pytest.approx(lab.forecast(torch.sin, *large("meta")).us, rel=0.2)
+
+
+def test_unflatten_does_not_break_the_graph():
+    def heads(x):
+        return (x * 2).unflatten(1, sizes=(4, -1)).sin()
+
+    trace = lab.trace(torch.compile(heads, fullgraph=True), random(8, 64))
+    assert len(trace.launches) == 1
+    torch.testing.assert_close(trace.result, heads(random(8, 64)))
