@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 
 from lab.checks.inputs.arguments import Arguments, Invalid, function_behind
+from lab.executor import tensors_in
 from lab.tools.check.cases import Case
 from lab.tools.check.differences import disagreement
 from lab.tools.check.running import Run, Runner
@@ -119,6 +120,8 @@ def code_of(runner: Runner, given: Arguments, case: Case, run: Run, number: int)
     if not is_shown:
         listed = f"*verdict.problems[{number}].args"
         listed += f", **verdict.problems[{number}].kwargs" if given.fresh()[1] else ""
+    bound = getattr(runner.fn, "keywords", {})  # of a partial, such as an explorer's setting
+    listed += "".join(f", {name}={x!r}" for name, x in bound.items() if not tensors_in(x))
     fn, reference = name_of(runner.fn), runner.reference and name_of(runner.reference, "reference")
     if reference and getattr(runner.reference, "__module__", "") == "torch":
         reference = f"torch.{reference}"
@@ -127,6 +130,6 @@ def code_of(runner: Runner, given: Arguments, case: Case, run: Run, number: int)
     needs_gradient = case.backward and runner.run(case.of(given)).outcome != "wrong"
     if run.comparison is not None and run.comparison.trace.findings and not needs_gradient:
         return f"lab.trace({fn}, {listed})"
-    if reference and not needs_gradient and not given.fresh()[1]:
+    if reference and not needs_gradient and not (bound or given.fresh()[1]):
         return f"lab.compare({fn}, {reference}, {listed})"
     return f"lab.check({fn}, {listed}{f', reference={reference}' if reference else ''})"

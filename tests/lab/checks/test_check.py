@@ -72,7 +72,7 @@ def test_one_assumption_is_one_small_problem_that_its_code_shows_again(fault, ca
     assert (verdict.status, problem.cause) == ("failed", cause)
     assert words in problem.message and words in repr(verdict)
     assert problem.args[0].numel() <= (257 if cause == "size" else 2)
-    names = {"normalise": partial(normalise, fault=fault), "normalised": normalised}
+    names = {"normalise": normalise, "normalised": normalised}
     again = eval(problem.code, {"lab": lab, "torch": torch, **names})
     assert again.findings if problem.code.startswith("lab.trace") else not again.passed
 
@@ -370,7 +370,7 @@ def test_a_problems_code_does_not_compare_a_launcher_with_itself():
         return normalised(x)
 
     (problem,) = checked("zeros", reference=normalise).problems
-    assert problem.code.startswith("lab.compare(normalise, reference, ")
+    assert problem.code.endswith("fault='zeros', reference=reference)")
 
 
 @triton.jit
