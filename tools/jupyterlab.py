@@ -129,7 +129,7 @@ class Notebook:
     def run_all(self) -> None:
         self.command("notebook:run-all-cells")
 
-    def run_cell(self, index: int, source: str | None = None) -> None:
+    def run_cell(self, index: int, source: str | None = None, wait: bool = True) -> None:
         self.page.evaluate(
             """([index, source]) => {
                 const notebook = jupyterapp.shell.currentWidget.content;
@@ -138,7 +138,10 @@ class Notebook:
             }""",
             [index, source],
         )
-        self.command("notebook:run-cell")
+        if wait:
+            self.command("notebook:run-cell")
+        else:
+            self.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
 
     def scroll_to(self, selector: str) -> Any:
         """The first match. JupyterLab lays out only the cells that are in view."""

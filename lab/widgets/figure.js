@@ -77,7 +77,11 @@ async function render({ model: canvas, el }) {
   const model = await ownerOf(el, await canvas.widget_manager.get_model(canvas.get("own_id")));
   const { kernel } = canvas.widget_manager;
   const isListening = () => kernel?.status === "idle" && !el.matches(".kl-ended");
-  const recall = recalling(model, isListening, () => view.draw());
+  // The kernel's own word takes this one's place, as soon as it gets to the move.
+  const wait = () => {
+    if (kernel?.status === "busy" && !model.get("busy") && !el.matches(".kl-ended")) view.say("Waiting for the kernel…");
+  };
+  const recall = recalling(model, isListening, () => view.draw(), wait);
   const view = mount(el, {
     content: recall.content,
     room: roomBelowControls,

@@ -3,7 +3,7 @@
 // stood, and the `rest` that it depends on. Any change to the rest drops the earlier pictures.
 
 // A kernel that is not listening may be changing the rest, and would leave the time behind.
-function recalling(model, isListening, draw) {
+function recalling(model, isListening, draw, wait) {
   const seen = new Map(); // contents by their stops, oldest first
   const stopsNow = () => `${sliders.map((slider) => slider.get("index"))}`;
   let sliders = [];
@@ -11,7 +11,8 @@ function recalling(model, isListening, draw) {
   let ahead; // the content that is shown until the kernel has caught up
 
   function moved() {
-    if (!seen.has(stopsNow()) || !(ahead || isListening())) return;
+    if (!ahead && !isListening()) return wait();
+    if (!seen.has(stopsNow())) return;
     ahead = seen.get(stopsNow());
     draw();
   }

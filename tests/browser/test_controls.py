@@ -150,6 +150,20 @@ def test_an_earlier_picture_is_not_shown_once_another_control_has_moved(notebook
     assert "what program 0 reads" in panel.evaluate(TITLE)
 
 
+def test_a_move_while_a_cell_runs_says_that_it_waits(notebook, tmp_path):
+    panel = shown(notebook, 'lab.explore("histc", config={"BLOCK": 1024})')
+    gate = f"import os, time\nprint('held')\nwhile not os.path.exists({str(tmp_path / 'go')!r}):"
+    notebook.run_cell(2, f"{gate} time.sleep(0.05)", wait=False)
+    notebook.page.locator(".jp-OutputArea-output").get_by_text("held", exact=True).wait_for()
+    try:
+        panel.get_by_role("slider", name="BLOCK").press("ArrowLeft")
+        panel.get_by_text("Waiting for the kernel").wait_for()
+    finally:
+        (tmp_path / "go").touch()
+    panel.locator(".kl-pair").get_by_text("blocks of 512").wait_for()
+    panel.get_by_text("Waiting for the kernel").wait_for(state="hidden")
+
+
 def test_after_a_random_walk_it_is_as_a_fresh_explorer_would_be(notebook):
     page, chance = notebook.page, random.Random(1)
     panel = shown(notebook, 'lab.explore("histc", view="masks")')
