@@ -33,8 +33,9 @@ def tiling_view(launch: Launch, program: int = 0, clickable: bool = False) -> li
         return [theme.note(f"{launch.name} touches no memory.")]
     rasters = [_raster(launch, tensor, own, program) for tensor in tensors[:MAX_TENSORS]]
     legend = access_legend(own, f"program {program}")
-    if any((raster.values >= FIRST_SHADE).any() for raster in rasters):
-        legend.append(theme.swatch("other programs", _SHADES[0]))
+    others = np.concatenate([each.values[each.values >= FIRST_SHADE] for each in rasters])
+    if others.size:
+        legend.append(theme.swatch("other programs", PALETTE[int(others.min())]))
     if any((raster.values == SEVERAL).any() for raster in rasters):
         legend.append(theme.swatch("shared by others", OTHERS_COLOUR))
     if any((raster.values == 0).any() for raster in rasters):
