@@ -94,7 +94,7 @@ def torch_forecast(
     bounds = [ResourceBound("DRAM", sum(memory), moved)]
     if any(work):
         unit = "arithmetic" if "float" in family else "tensor cores"
-        pace = f"That is the pace of torch's kernels of this kind ({family})."
+        pace = f"That is the pace of torch's kernels of this kind: {family}."
         bounds.append(
             ResourceBound(unit if multiplies(family) else "torch's kernel", sum(work), pace)
         )
