@@ -158,6 +158,8 @@ def test_a_move_while_a_cell_runs_says_that_it_waits(notebook, tmp_path):
     try:
         panel.get_by_role("slider", name="BLOCK").press("ArrowLeft")
         panel.get_by_text("Waiting for the kernel").wait_for()
+        for name in ".kl-time", ".kl-chart":  # they are of the old setting too
+            assert panel.locator(name).evaluate("(x) => getComputedStyle(x).opacity") == "0.35"
     finally:
         (tmp_path / "go").touch()
     panel.locator(".kl-pair").get_by_text("blocks of 512").wait_for()
