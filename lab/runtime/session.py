@@ -202,7 +202,7 @@ class Session(Router):
         return sorted(configs, key=lambda config: config is not best)
 
     def compute(self, op: Any, args: Any, kwargs: Any) -> Any:
-        if self.machine.sandbox:
+        if self.machine.sandbox and not self.machine.sandbox.is_active:
             self.machine.sandbox.mind(tensor_bytes=aten.bytes_made(op, args, kwargs))
         if self.sandbox:
             result = self.sandbox.compute(op, args, kwargs)
