@@ -29,7 +29,7 @@ class Case:
     def written(self, given: Arguments) -> tuple[str, Arguments]:
         """As code that draws values of its own, and the arguments which that gives."""
         plain = given.resized(self.sizes)
-        texts = list(map(_literal, plain.values))
+        texts = list(map(literal, plain.values))
         fresh = {at: evaluated(texts[at]) for at in plain.tensors}
         drawn = replace(plain, values=tuple(fresh.get(*each) for each in enumerate(plain.values)))
         if self.variation:
@@ -76,7 +76,7 @@ class _Code(str):
     __repr__ = str.__str__
 
 
-def _literal(x: Any) -> str:
+def literal(x: Any) -> str:
     if not torch.is_tensor(x):
         return getattr(x, "__name__", None) or repr(x)
     dtype = "" if x.dtype in (torch.float32, torch.int64) else f".to({x.dtype})"

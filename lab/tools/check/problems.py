@@ -9,7 +9,7 @@ from typing import Any
 
 from lab.checks.inputs.arguments import Arguments, Invalid, function_behind
 from lab.executor import tensors_in
-from lab.tools.check.cases import Case
+from lab.tools.check.cases import Case, literal
 from lab.tools.check.differences import disagreement
 from lab.tools.check.running import Run, Runner
 from lab.tools.check.verdict import Problem
@@ -109,6 +109,7 @@ def _stored_at(run: Run) -> int | None:
 
 def code_of(runner: Runner, given: Arguments, case: Case, run: Run, number: int) -> str:
     """With values of its own if those fail too, and else with the problem's."""
+    kwargs = given.fresh()[1]
     try:
         listed, drawn = case.written(given)
         again = runner.run(drawn, case.backward)
@@ -119,9 +120,10 @@ def code_of(runner: Runner, given: Arguments, case: Case, run: Run, number: int)
         is_shown = False
     if not is_shown:
         listed = f"*verdict.problems[{number}].args"
-        listed += f", **verdict.problems[{number}].kwargs" if given.fresh()[1] else ""
+        listed += f", **verdict.problems[{number}].kwargs" if kwargs else ""
     bound = getattr(runner.fn, "keywords", {})  # of a partial, such as an explorer's setting
-    listed += "".join(f", {name}={x!r}" for name, x in bound.items() if not tensors_in(x))
+    plain = {name: x for name, x in bound.items() if name not in kwargs and not tensors_in(x)}
+    listed += "".join(f", {name}={literal(x)}" for name, x in plain.items())
     fn, reference = name_of(runner.fn), runner.reference and name_of(runner.reference, "reference")
     if reference and getattr(runner.reference, "__module__", "") == "torch":
         reference = f"torch.{reference}"
@@ -130,6 +132,6 @@ def code_of(runner: Runner, given: Arguments, case: Case, run: Run, number: int)
     needs_gradient = case.backward and runner.run(case.of(given)).outcome != "wrong"
     if run.comparison is not None and run.comparison.trace.findings and not needs_gradient:
         return f"lab.trace({fn}, {listed})"
-    if reference and not needs_gradient and not (bound or given.fresh()[1]):
+    if reference and not needs_gradient and not (bound or kwargs):
         return f"lab.compare({fn}, {reference}, {listed})"
     return f"lab.check({fn}, {listed}{f', reference={reference}' if reference else ''})"

@@ -372,6 +372,22 @@ def test_a_problems_code_does_not_compare_a_launcher_with_itself():
     (problem,) = checked("zeros", reference=normalise).problems
     assert problem.code.endswith("fault='zeros', reference=reference)")
 
+    def launcher(x):
+        return globals()["normalise"](x, "zeros")
+
+    launcher.__name__ = "normalise"
+    (problem,) = lab.check(launcher, floats(4, 32), reference=normalise).problems
+    assert problem.code.startswith("lab.compare(normalise, reference, ")
+
+
+def test_a_problems_code_has_each_keyword_of_a_partial_once_and_as_code():
+    def launcher(x, fault, then):
+        return then(normalise(x, fault))
+
+    bound = partial(launcher, fault=None, then=abs)
+    verdict = lab.check(bound, floats(4, 32), reference=lambda x: abs(normalised(x)), fault="zeros")
+    assert "fault='zeros', then=abs, " in verdict.problems[0].code
+
 
 @triton.jit
 def copy_strided(x_ptr, out_ptr, n, stride):
