@@ -31,14 +31,15 @@ MAX_RATIO = {torch.float16: 4, torch.bfloat16: 4, torch.float32: 16, torch.float
 def launch(out: torch.Tensor, tensors: tuple[torch.Tensor, ...], shape: Shape) -> None:
     (batches, n, m, depth, _), size, card = shape, out.element_size(), card_of(out)
     (rows, cols, keeps), step = _fit(shape, size), max(128 // size, 32)
-    width, padded = cdiv(depth, cols) * cols, cdiv(m, step) * step
+    width, padded, aligned = cdiv(depth, cols) * cols, cdiv(m, step) * step, cdiv(depth, 16) * 16
 
     partners = out.new_empty(batches, padded, ANCHORS.value + (2 if size == 4 else 1) * width)
     SUM = torch.promote_types(out.dtype, torch.float32)
     limits = out.new_empty(batches, padded + 16, dtype=SUM)  # and last, the weights' scale
+    anchors = limits.new_empty(batches, ANCHORS.value, aligned)
     ratio, tile = MAX_RATIO[out.dtype], (step, min(cols, 64))
     offset_rows[(tiles.tile_count(batches, padded, width, *tile),)](
-        *tensors, partners, limits, shape, width, ratio, *tile
+        *tensors, anchors, partners, limits, shape, width, ratio, *tile
     )
 
     marks = out.new_empty(batches, n, padded // BITS.value, dtype=torch.int32)
@@ -49,8 +50,8 @@ def launch(out: torch.Tensor, tensors: tuple[torch.Tensor, ...], shape: Shape) -
 
     programs = tiles.tile_count(batches, n, depth, rows, cols)
     count, share = share_out(programs, padded // step, 128 // rows * card.sms)
-    is_whole = count == 1 and out.dtype == SUM and depth % 16 == 0
-    parts = out if is_whole else limits.new_empty(count, batches, n, cdiv(depth, 16) * 16)
+    is_whole = count == 1 and out.dtype == SUM and depth == aligned
+    parts = out if is_whole else limits.new_empty(count, batches, n, aligned)
     sums = parts, limits.new_empty(count, batches, n, ANCHORS.value)
     stage_bytes = (100 if size == 8 else 68) * 1024  # the most that one iteration loads
     stages = min(1 + card.shared_bytes_per_program // stage_bytes, 3)
@@ -59,12 +60,12 @@ def launch(out: torch.Tensor, tensors: tuple[torch.Tensor, ...], shape: Shape) -
 
     shares, words = power_of_two_from(count), share * step // BITS.value
     rows, warps = max(32 // shares, 1), 8 if shares > 32 else 4
-    area = 512 * warps // (shares * rows)
+    area = (256 if size == 8 else 512) * warps // (shares * rows)
     tile = rows, min(power_of_two_from(depth), area)
     sizes = marks.shape[-1], words, min(power_of_two_from(words), area), shares
     grid = tiles.tile_count(batches, n, depth, *tile)
-    options = {"num_warps": warps, "maxnreg": 128 if size == 8 else 96}  # the marks' loop may spill
-    finish_rows[(grid,)](*tensors, marks, *sums, out, shape, *sizes, *tile, **options)
+    options = {"num_warps": warps, "maxnreg": 128}  # so that 16 warps fit an SM
+    finish_rows[(grid,)](*tensors, anchors, marks, *sums, out, shape, *sizes, *tile, **options)
 
 
 def _fit(shape: Shape, size: int) -> tuple[int, int, bool]:
@@ -113,6 +114,7 @@ def offset_rows(
     x2_ptr: tl.tensor,
     distances_ptr: tl.tensor,
     grad_ptr: tl.tensor,
+    anchors_ptr: tl.tensor,
     partners_ptr: tl.tensor,
     limits_ptr: tl.tensor,
     shape: Shape,
@@ -142,6 +144,9 @@ def offset_rows(
         tl.store(column_ptr + anchors * STEP, tl.where(anchors == nearest, 1.0, 0.0))
 
     d = first_coordinate + tl.arange(0, COLS)[:, None]
+    if start == 0:  # side by side, so that finish_rows need not find and check each one
+        aligned, q = tl.cdiv(shape.depth, 16) * 16, load_anchors(x1, anchors.T, d, True)
+        tl.store(anchors_ptr + (batch * ANCHORS + anchors.T) * aligned + d, q, d < aligned)
     offsets = load(x2, cols, d) - load_anchors(x1, nearest, d, cols < shape.m)
     if tl.float16 == TYPE:
         offsets = tl.clamp(offsets, -MAX_FP16, MAX_FP16)  # beyond it, all of its pairs are close
@@ -273,6 +278,7 @@ def finish_rows(
     x2_ptr: tl.tensor,
     distances_ptr: tl.tensor,
     grad_ptr: tl.tensor,
+    anchors_ptr: tl.tensor,
     marks_ptr: tl.tensor,
     parts_ptr: tl.tensor,
     masses_ptr: tl.tensor,
@@ -285,7 +291,7 @@ def finish_rows(
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
 ) -> None:
-    """Add up a row's parts, each with its `share` of the marked pairs, and then the anchors."""
+    """Add up a row's parts, each with its anchors' terms and its `share` of the marked pairs."""
     n, depth, aligned = shape.n, shape.depth, tl.cdiv(shape.depth, 16) * 16
     batch, first_row, first_coordinate = my_tile(n, depth, ROWS, COLS)
     x1, x2 = inputs(x1_ptr, x2_ptr, shape, batch)
@@ -295,6 +301,11 @@ def finish_rows(
     given = (shares * share < words) & (rows < n)
     slots = (shares * shape.batches + batch) * n + rows
     terms = tl.load(parts_ptr + slots * aligned + d, given & (d < aligned), other=0.0)
+    a = load(x1, rows, d)
+    for anchor in tl.range(ANCHORS, loop_unroll_factor=4):
+        q = tl.load(anchors_ptr + (batch * ANCHORS + anchor) * aligned + d, d < aligned, other=0.0)
+        terms += tl.load(masses_ptr + slots * ANCHORS + anchor, given, other=0.0) * (q - a)
+
     for start in range(0, share, WORDS):
         first, places = shares * share + start, tl.arange(0, WORDS)
         mine = places < tl.where(given, tl.minimum(share - start, words - first), 0)
@@ -303,19 +314,8 @@ def finish_rows(
             lane, marks = tiles.take_mark(marks)
             cols = first.to(tl.int64) * BITS + lane
             weights = load(grad, rows, cols) / load(distances, rows, cols)
-            gaps = load(x1, rows, d) - load(x2, cols, d)
-            terms += tl.where(cols < shape.m, weights, 0.0) * gaps
+            terms += tl.where(cols < shape.m, weights, 0.0) * (a - load(x2, cols, d))
 
     rows = first_row + tl.arange(0, ROWS)[:, None]
-    a = load(x1, rows, d)
-    if SHARES == 1:  # no masses to add up, so threads need exchange nothing
-        for anchor in tl.range(ANCHORS, loop_unroll_factor=4):
-            mass = tl.load(masses_ptr + slots * ANCHORS + anchor, given, other=0.0)
-            terms += mass * (load_anchors(x1, anchor, d, True) - a)
     total = tl.sum(terms.reshape(SHARES, ROWS, COLS), axis=0)
-    for start in range(0, ANCHORS if SHARES > 1 else 0, 4):  # as the registers allow
-        masses = tl.load(masses_ptr + slots * ANCHORS + start + tl.arange(0, 4), given, other=0.0)
-        q = load_anchors(x1, start + tl.arange(0, 4)[:, None], d, True)
-        masses = tl.sum(masses.reshape(SHARES, ROWS, 4), axis=0).T
-        total += tl.sum(masses[:, :, None] * (q[:, None, :] - a[None, :, :]), axis=0)
     tl.store(out_ptr + (batch * n + rows) * depth + d, total, mask=(rows < n) & (d < depth))
