@@ -40,7 +40,7 @@ from lab.tuning.subjects.ops import OPS
 
 PAGE, README = copies.ROOT / "docs" / "speed.md", copies.ROOT / "README.md"
 MAX_EXTRA_HOST_US = 15
-MAX_OVER_RELEASE, MAX_ROUNDS = 1.05, 20
+MAX_OVER_RELEASE, MAX_ROUNDS = 1.05, 5
 FAILURES = {"WRONG", "missed", "slower"}
 COLUMNS = (
     "op",

@@ -25,8 +25,7 @@ def test_each_mechanism_can_be_turned_off(mechanism):
 
 
 @pytest.mark.parametrize(
-    ("times", "verdict"),
-    [([104], "met"), ([130, 120, 101], "met"), ([106] * ops.MAX_ROUNDS, "slower")],
+    ("times", "verdict"), [([104], "met"), ([130, 120, 101], "met"), ([106] * 5, "slower")]
 )
 def test_only_a_loss_that_repeats_fails(times, verdict):
     ours, released = ops.in_turn(lambda call: call(), iter(times).__next__, lambda: 100)
