@@ -60,7 +60,7 @@ def launch(out: torch.Tensor, tensors: tuple[torch.Tensor, ...], shape: Shape) -
 
     shares, words = power_of_two_from(count), share * step // BITS.value
     rows, warps = max(32 // shares, 1), 8 if shares > 32 else 4
-    area = (256 if size == 8 else 512) * warps // (shares * rows)
+    area = (256 if size == 8 else 512) * warps // (shares * rows)  # as the registers allow
     tile = rows, min(power_of_two_from(depth), area)
     sizes = marks.shape[-1], words, min(power_of_two_from(words), area), shares
     grid = tiles.tile_count(batches, n, depth, *tile)
